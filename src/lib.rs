@@ -1,0 +1,1 @@
+//! workmesh: a durable job server on PostgreSQL, built as a supervised mesh of actors.
