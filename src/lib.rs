@@ -1,1 +1,3 @@
 //! workmesh: a durable job server on PostgreSQL, built as a supervised mesh of actors.
+
+pub mod process;

@@ -1,0 +1,275 @@
+//! A command line with placeholders for the payload. A value always stays inside the argument that names it.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::command_line::CommandLine;
+use super::scripts::scripts;
+
+/// A checked command. Braces that are no placeholder stay as they are, and `{{}}` is a literal `{}`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Template {
+    program: String,
+    args: Vec<Vec<Part>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Part {
+    Text(String),
+    /// `{}`
+    Payload,
+    /// `{.}`
+    WithoutExtension,
+    /// `{/}`
+    BaseName,
+    /// `{//}`
+    Directory,
+    /// `{/.}`
+    Stem,
+    /// `{payload.NAME}`, where dots lead into nested objects.
+    Field(String),
+    /// `{file}`
+    File,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TemplateError {
+    #[error("the command is empty")]
+    Empty,
+    #[error("a placeholder in the program's name, `{0}`, would let a payload choose what runs")]
+    PlaceholderInProgram(String),
+    #[error(
+        "a placeholder inside the script of `{interpreter}` would let a payload run as code; \
+         pass it as an argument instead: {safe_form} (for literal braces, write {{{{}}}})"
+    )]
+    PlaceholderInScript { interpreter: String, safe_form: &'static str },
+}
+
+/// A payload that does not fit the command. Trying again cannot help.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RenderError {
+    #[error("the payload has no field `{0}`")]
+    NoField(String),
+    #[error("the command names {{file}}, but the job has no file")]
+    NoFile,
+    #[error("the payload holds a NUL or half a surrogate pair, which an argument cannot; read it from standard input")]
+    NotAnArgument,
+}
+
+impl TryFrom<Vec<String>> for Template {
+    type Error = TemplateError;
+
+    fn try_from(words: Vec<String>) -> Result<Self, TemplateError> {
+        Self::parse(&words)
+    }
+}
+
+impl Template {
+    pub fn parse(words: &[String]) -> Result<Self, TemplateError> {
+        let program = words.first().filter(|program| !program.is_empty()).ok_or(TemplateError::Empty)?;
+        let mut parsed: Vec<_> = words.iter().map(|word| parse_word(word)).collect();
+        if has_placeholder(&parsed[0]) {
+            return Err(TemplateError::PlaceholderInProgram(program.clone()));
+        }
+        if let Some(script) = scripts(words).find(|script| has_placeholder(&parsed[script.position])) {
+            let (interpreter, safe_form) = (script.interpreter, script.safe_form);
+            return Err(TemplateError::PlaceholderInScript { interpreter, safe_form });
+        }
+        Ok(Self { program: program.clone(), args: parsed.split_off(1) })
+    }
+
+    pub fn program(&self) -> &str {
+        &self.program
+    }
+
+    pub fn has_placeholders(&self) -> bool {
+        self.args.iter().any(|parts| has_placeholder(parts))
+    }
+
+    pub fn names_file(&self) -> bool {
+        self.args.iter().flatten().any(|part| *part == Part::File)
+    }
+
+    /// The command for one job. Give `file` as an absolute path, so that its name cannot pass for an option.
+    pub fn render(&self, payload: &RawValue, file: Option<&Path>) -> Result<CommandLine, RenderError> {
+        let mut line = CommandLine::new(&self.program);
+        for parts in &self.args {
+            line.args.push(parts.iter().map(|part| part.render(payload, file)).collect::<Result<_, _>>()?);
+        }
+        Ok(line)
+    }
+}
+
+impl Part {
+    fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "" => Self::Payload,
+            "." => Self::WithoutExtension,
+            "/" => Self::BaseName,
+            "//" => Self::Directory,
+            "/." => Self::Stem,
+            "file" => Self::File,
+            _ => Self::Field(name.strip_prefix("payload.").filter(|field| !field.is_empty())?.to_owned()),
+        })
+    }
+
+    fn render(&self, payload: &RawValue, file: Option<&Path>) -> Result<OsString, RenderError> {
+        Ok(match self {
+            Self::Text(text) => text.into(),
+            Self::Payload => unquoted(payload)?.into(),
+            Self::WithoutExtension => without_extension(&unquoted(payload)?).into(),
+            Self::BaseName => base_name(&unquoted(payload)?).into(),
+            Self::Directory => directory(&unquoted(payload)?).into(),
+            Self::Stem => without_extension(base_name(&unquoted(payload)?)).into(),
+            Self::Field(name) => {
+                unquoted(field(payload, name).ok_or_else(|| RenderError::NoField(name.clone()))?)?.into()
+            }
+            Self::File => file.ok_or(RenderError::NoFile)?.into(),
+        })
+    }
+}
+
+fn has_placeholder(parts: &[Part]) -> bool {
+    parts.iter().any(|part| !matches!(part, Part::Text(_)))
+}
+
+fn parse_word(mut rest: &str) -> Vec<Part> {
+    let mut parts = Vec::new();
+    while let Some(close) = rest.find('}') {
+        let (through, after) = rest.split_at(close + 1);
+        rest = after;
+        let placeholder = through.rfind('{').and_then(|open| Some((open, Part::named(&through[open + 1..close])?)));
+        match placeholder {
+            Some((open, _)) if through[..open].ends_with('{') && after.starts_with('}') => {
+                parts.push(Part::Text([&through[..open - 1], &through[open..]].concat()));
+                rest = &after[1..];
+            }
+            Some((open, part)) => parts.extend([Part::Text(through[..open].to_owned()), part]),
+            None => parts.push(Part::Text(through.to_owned())),
+        }
+    }
+    parts.push(Part::Text(rest.to_owned()));
+    parts
+}
+
+/// A string's content, or any other value's JSON exactly as it was sent.
+fn unquoted(value: &RawValue) -> Result<String, RenderError> {
+    let json = value.get();
+    let text = if json.starts_with('"') { serde_json::from_str(json).ok() } else { Some(json.to_owned()) };
+    text.filter(|text| !text.contains('\0')).ok_or(RenderError::NotAnArgument)
+}
+
+fn field<'a>(value: &'a RawValue, name: &str) -> Option<&'a RawValue> {
+    let fields: HashMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
+    fields.get(name).copied().or_else(|| {
+        let (outer, inner) = name.split_once('.')?;
+        field(fields.get(outer)?, inner)
+    })
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+fn directory(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some(("", _)) => "/",
+        Some((directory, _)) => directory,
+        None => ".",
+    }
+}
+
+fn without_extension(path: &str) -> &str {
+    path.rsplit_once('.').filter(|(_, extension)| !extension.contains('/')).map_or(path, |(rest, _)| rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(words: &[&str]) -> Result<Template, TemplateError> {
+        Template::try_from(words.iter().map(|word| word.to_string()).collect::<Vec<_>>())
+    }
+
+    fn render(argument: &str, payload: &str) -> Result<String, RenderError> {
+        let line = parse(&["echo", argument]).unwrap().render(serde_json::from_str(payload).unwrap(), None)?;
+        let [argument] = &line.args[..] else { panic!("{line:?}") };
+        Ok(argument.to_str().unwrap().to_owned())
+    }
+
+    #[test]
+    fn path_placeholders_follow_gnu_parallel() {
+        let all = "{}|{.}|{/}|{//}|{/.}";
+        assert_eq!(render(all, r#""a.d/b c.tar.gz""#).unwrap(), "a.d/b c.tar.gz|a.d/b c.tar|b c.tar.gz|a.d|b c.tar");
+        assert_eq!(render(all, r#""a.d/b""#).unwrap(), "a.d/b|a.d/b|b|a.d|b");
+        assert_eq!(render(all, r#""b""#).unwrap(), "b|b|b|.|b");
+    }
+
+    #[test]
+    fn fields_keep_their_digits_and_may_nest() {
+        let payload = r#"{"id": 9007199254740993, "x": 1.10, "a.b": "flat", "to": {"name": "é"}}"#;
+        let rendered = render("{payload.id} {payload.x} {payload.a.b} {payload.to.name}", payload);
+        assert_eq!(rendered.unwrap(), "9007199254740993 1.10 flat é");
+    }
+
+    #[test]
+    fn other_braces_stay_and_doubled_ones_are_literal() {
+        assert_eq!(render("{print $1} {{}} {{file}} }{ {\"a\":{}}", "7").unwrap(), "{print $1} {} {file} }{ {\"a\":7}");
+    }
+
+    #[test]
+    fn a_payload_that_does_not_fit_is_named() {
+        assert_eq!(render("{payload.to}", "[]"), Err(RenderError::NoField("to".into())));
+        assert_eq!(render("{}", r#""a\u0000""#), Err(RenderError::NotAnArgument));
+        assert_eq!(render("{file}", "1"), Err(RenderError::NoFile));
+    }
+
+    #[test]
+    fn a_placeholder_in_a_script_is_refused() {
+        for words in [
+            &["sh", "-c", "echo {}"][..],
+            &["/bin/bash", "-lc", "echo {/}"],
+            &["bash", "-euo", "pipefail", "-c", "cat {file}"],
+            &["bash", "-co", "pipefail", "--", "echo {payload.a}"],
+            &["bash", "--rcfile", "rc", "-c", "-x", "{}"],
+            &["env", "A=1", "timeout", "5", "dash", "-c", "echo {}"],
+            &["python3.11", "-u", "-cprint('{}')"],
+            &["perl", "-Mstrict", "-e", "1;", "-e", "print '{}'"],
+            &["node", "--eval=f('{}')"],
+        ] {
+            assert!(matches!(parse(words), Err(TemplateError::PlaceholderInScript { .. })), "{words:?}");
+        }
+        assert_eq!(parse(&["./{}"]), Err(TemplateError::PlaceholderInProgram("./{}".into())));
+    }
+
+    #[test]
+    fn a_placeholder_beside_a_script_is_allowed() {
+        for words in [
+            &["sh", "-c", "echo \"$1\"", "sh", "{}"][..],
+            &["sh", "-c", "echo \"$0\"", "{}"],
+            &["sh", "script.sh", "-c", "{}"],
+            &["python3", "-m", "tool", "-c", "{}"],
+            &["python3", "-c", "d = {{}}"],
+            &["perl", "-e", "print @ARGV", "--", "{}"],
+            &["wc", "-c", "{}"],
+        ] {
+            assert!(parse(words).is_ok(), "{words:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_reaches_its_argument_unchanged(text in "([^\0]|\\{\\}|\\{file\\}){0,20}") {
+            prop_assert_eq!(render("<{}>", &serde_json::to_string(&text).unwrap()).unwrap(), format!("<{text}>"));
+        }
+    }
+}
