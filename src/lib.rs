@@ -1,3 +1,6 @@
 //! workmesh: a durable job server on PostgreSQL, built as a supervised mesh of actors.
 
+pub mod logging;
 pub mod process;
+pub mod store;
+pub mod tls;
