@@ -1,4 +1,8 @@
-//! The integration tests: one binary, a module per feature.
+//! The integration tests: one binary, a module per feature, on a real PostgreSQL. Run them with `scripts/test`.
 
+pub mod harness;
+
+mod database_tls;
 mod persistent;
+mod private_cluster;
 mod process;
