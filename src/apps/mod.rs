@@ -1,0 +1,2 @@
+#[cfg(feature = "triage")]
+pub mod triage;
