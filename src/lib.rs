@@ -1,6 +1,8 @@
 //! workmesh: a durable job server on PostgreSQL, built as a supervised mesh of actors.
 
+pub mod apps;
 pub mod logging;
 pub mod process;
+pub mod spool;
 pub mod store;
 pub mod tls;
