@@ -1,8 +1,11 @@
 //! workmesh: a durable job server on PostgreSQL, built as a supervised mesh of actors.
 
+pub mod api;
 pub mod apps;
 pub mod logging;
+pub mod model;
 pub mod process;
 pub mod spool;
 pub mod store;
+pub mod supervision;
 pub mod tls;

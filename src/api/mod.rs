@@ -1,0 +1,15 @@
+//! What goes over the wire, for the server and its clients alike.
+
+mod actors;
+mod jobs;
+mod leases;
+mod problem;
+mod queues;
+
+pub use actors::{ActorReport, ActorState, Actors, MailboxReport, RestartActor};
+pub use jobs::{Affected, Enqueued, Event, Finished, Job, JobFilter, JobPage, JobQuery, Order, WaitForJobs};
+pub use leases::{
+    Claim, Claimed, ClaimedJob, Complete, Fail, Heartbeat, ParentResult, Refused, Release, Renewed, Settled,
+};
+pub use problem::{Code, Problem};
+pub use queues::{Counts, Queue, QueueStatus, Queues, Status};

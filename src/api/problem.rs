@@ -1,0 +1,97 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::Refusal;
+
+/// The stable name of an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    MalformedJson,
+    InvalidRequest,
+    UnknownParent,
+    Cycle,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    LeaseLost,
+    Cancelled,
+    WrongState,
+    SetByConfig,
+    QueueNotEmpty,
+    TooLarge,
+    QueueFull,
+    Overloaded,
+    /// Another transaction holds a lock that the request needs.
+    Busy,
+    Restarting,
+    DatabaseUnavailable,
+    /// Also what a client makes of a code that is newer than it is.
+    #[serde(other)]
+    Internal,
+}
+
+impl Code {
+    pub fn status(self) -> u16 {
+        match self {
+            Self::MalformedJson | Self::InvalidRequest | Self::UnknownParent | Self::Cycle => 400,
+            Self::Unauthorized => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::MethodNotAllowed => 405,
+            Self::LeaseLost | Self::Cancelled | Self::WrongState | Self::SetByConfig | Self::QueueNotEmpty => 409,
+            Self::TooLarge => 413,
+            Self::QueueFull | Self::Overloaded => 429,
+            Self::Internal => 500,
+            Self::Busy | Self::Restarting | Self::DatabaseUnavailable => 503,
+        }
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An error, from the store up to the client. Over HTTP it is `application/problem+json`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub status: u16,
+    pub code: Code,
+    /// The cause, in words.
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(code: Code, detail: impl fmt::Display) -> Self {
+        Self { status: code.status(), code, detail: detail.to_string() }
+    }
+
+    pub fn invalid(detail: impl fmt::Display) -> Self {
+        Self::new(Code::InvalidRequest, detail)
+    }
+
+    /// `what` completes "there is no ...".
+    pub fn not_found(what: impl fmt::Display) -> Self {
+        Self::new(Code::NotFound, format_args!("there is no {what}"))
+    }
+
+    /// Whether the same request may well succeed a little later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.status, 429 | 503)
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::LeaseLost => Self::new(Code::LeaseLost, "this lease has ended, and is no longer the job's own"),
+            Refusal::Cancelled => Self::new(Code::Cancelled, "the job was cancelled"),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::ToSchema;
+use utoipa::openapi::{RefOr, Schema};
+
+use super::{JobId, Json, Span};
+
+/// The right to write to a job. Opaque to users, and safe in a URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Lease {
+    pub job: JobId,
+    /// Random for each lease, so that neither a superseded holder nor a stranger knows it.
+    pub fence: i64,
+}
+
+impl fmt::Display for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:016x}", self.job, self.fence)
+    }
+}
+
+impl FromStr for Lease {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (job, fence) = text.split_once('-')?;
+            Some(Self { job: job.parse().ok()?, fence: u64::from_str_radix(fence, 16).ok()?.cast_signed() })
+        };
+        parse().ok_or_else(|| format!("{text:?} is not a lease: send the one that came with the claim"))
+    }
+}
+
+impl Serialize for Lease {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Lease {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl utoipa::PartialSchema for Lease {
+    fn schema() -> RefOr<Schema> {
+        String::schema()
+    }
+}
+
+impl ToSchema for Lease {}
+
+/// How a runner ends its lease.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Completed {
+        result: Json,
+        /// What a reader should know about the result, such as that it was cut.
+        flags: Vec<String>,
+    },
+    Failed {
+        error: String,
+        /// False fails the job at once, whatever attempts it has left.
+        retry: bool,
+        /// Instead of the queue's backoff.
+        retry_in: Option<Span>,
+    },
+    /// The job goes back, and no attempt is spent.
+    Released { delay: Span },
+    /// As released, for a job that no runner ever saw. It leaves no trace in the history.
+    Undelivered,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settlement {
+    pub lease: Lease,
+    pub outcome: Outcome,
+}
+
+/// Why a write that named a lease was not accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    LeaseLost,
+    Cancelled,
+}
+
+/// What a worker calls itself. A label, not an identity: leases stay apart whatever their holders' names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+#[schema(value_type = String)]
+pub struct WorkerName(Arc<str>);
+
+impl WorkerName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for WorkerName {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        if name.is_empty() || name.len() > 256 || name.contains(char::is_control) {
+            return Err("a worker's name has 1 to 256 bytes, and no control characters");
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+impl TryFrom<String> for WorkerName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for WorkerName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_lease_survives_its_text(job in 1..i64::MAX, fence: i64) {
+            let lease = Lease { job: JobId(job), fence };
+            prop_assert_eq!(lease.to_string().parse(), Ok(lease));
+        }
+    }
+}

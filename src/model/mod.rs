@@ -1,0 +1,17 @@
+//! The vocabulary that every other module shares, and decisions as pure functions.
+
+mod job;
+mod json;
+mod lease;
+pub mod limits;
+mod queue;
+mod span;
+mod supervision;
+pub mod waiting;
+
+pub use job::{JobId, JobState, NewJob, OnParentFailure, Parent};
+pub use json::Json;
+pub use lease::{Lease, Outcome, Refusal, Settlement, WorkerName};
+pub use queue::{Backoff, Buffer, QueueName, QueueSettings, Rate};
+pub use span::Span;
+pub use supervision::{Policy, Restart, Strategy};
