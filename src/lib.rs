@@ -1,5 +1,6 @@
 //! workmesh: a durable job server on PostgreSQL, built as a supervised mesh of actors.
 
+pub mod actors;
 pub mod api;
 pub mod apps;
 pub mod logging;

@@ -1,0 +1,3 @@
+//! The actors, one to a file.
+
+pub mod database;
