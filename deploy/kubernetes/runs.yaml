@@ -1,0 +1,18 @@
+# What a runtime with `kind = "kubernetes"` and `namespace = "workmesh-runs"` needs. Without one, leave this file out.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: workmesh, namespace: workmesh-runs }
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: workmesh, namespace: workmesh-runs }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: workmesh }
+subjects:
+  - { kind: ServiceAccount, name: workmesh, namespace: workmesh }
