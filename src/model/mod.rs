@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares, and decisions as pure functions.
 
+mod access;
 mod job;
 mod json;
 mod lease;
@@ -9,6 +10,7 @@ mod span;
 mod supervision;
 pub mod waiting;
 
+pub use access::{Grant, QueuePattern, Scope};
 pub use job::{JobId, JobState, NewJob, OnParentFailure, Parent};
 pub use json::Json;
 pub use lease::{Lease, Outcome, Refusal, Settlement, WorkerName};
