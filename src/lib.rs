@@ -3,6 +3,8 @@
 pub mod actors;
 pub mod api;
 pub mod apps;
+pub mod cli;
+pub mod client;
 pub mod logging;
 pub mod model;
 pub mod process;
@@ -10,3 +12,4 @@ pub mod spool;
 pub mod store;
 pub mod supervision;
 pub mod tls;
+pub mod worker;

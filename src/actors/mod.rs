@@ -1,3 +1,4 @@
 //! The actors, one to a file.
 
 pub mod database;
+pub mod watchdog;

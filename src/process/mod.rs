@@ -19,4 +19,4 @@ pub use command_line::{CommandLine, SpawnError};
 pub use framing::{Framing, serve_frames};
 pub use persistent::{CallError, Persistent, PersistentLimits, Reply};
 pub use run::{Copies, Ending, Finished, Invocation, RunError, run};
-pub use template::{RenderError, Template, TemplateError};
+pub use template::{Pattern, RenderError, Template, TemplateError};

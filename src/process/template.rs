@@ -15,8 +15,12 @@ use super::scripts::scripts;
 #[serde(try_from = "Vec<String>")]
 pub struct Template {
     program: String,
-    args: Vec<Vec<Part>>,
+    args: Vec<Pattern>,
 }
+
+/// One piece of text with placeholders.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern(Vec<Part>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Part {
@@ -72,11 +76,11 @@ impl TryFrom<Vec<String>> for Template {
 impl Template {
     pub fn parse(words: &[String]) -> Result<Self, TemplateError> {
         let program = words.first().filter(|program| !program.is_empty()).ok_or(TemplateError::Empty)?;
-        let mut parsed: Vec<_> = words.iter().map(|word| parse_word(word)).collect();
-        if has_placeholder(&parsed[0]) {
+        let mut parsed: Vec<_> = words.iter().map(|word| Pattern::from(word.as_str())).collect();
+        if parsed[0].has_placeholder() {
             return Err(TemplateError::PlaceholderInProgram(program.clone()));
         }
-        if let Some(script) = scripts(words).find(|script| has_placeholder(&parsed[script.position])) {
+        if let Some(script) = scripts(words).find(|script| parsed[script.position].has_placeholder()) {
             let (interpreter, safe_form) = (script.interpreter, script.safe_form);
             return Err(TemplateError::PlaceholderInScript { interpreter, safe_form });
         }
@@ -88,20 +92,33 @@ impl Template {
     }
 
     pub fn has_placeholders(&self) -> bool {
-        self.args.iter().any(|parts| has_placeholder(parts))
+        self.args.iter().any(Pattern::has_placeholder)
     }
 
     pub fn names_file(&self) -> bool {
-        self.args.iter().flatten().any(|part| *part == Part::File)
+        self.args.iter().any(|pattern| pattern.0.contains(&Part::File))
     }
 
     /// The command for one job. Give `file` as an absolute path, so that its name cannot pass for an option.
     pub fn render(&self, payload: &RawValue, file: Option<&Path>) -> Result<CommandLine, RenderError> {
-        let mut line = CommandLine::new(&self.program);
-        for parts in &self.args {
-            line.args.push(parts.iter().map(|part| part.render(payload, file)).collect::<Result<_, _>>()?);
-        }
-        Ok(line)
+        let args: Vec<_> = self.args.iter().map(|pattern| pattern.render(payload, file)).collect::<Result<_, _>>()?;
+        Ok(CommandLine::new(&self.program).args(args))
+    }
+}
+
+impl Pattern {
+    pub fn has_placeholder(&self) -> bool {
+        self.0.iter().any(|part| !matches!(part, Part::Text(_)))
+    }
+
+    pub fn render(&self, payload: &RawValue, file: Option<&Path>) -> Result<OsString, RenderError> {
+        self.0.iter().map(|part| part.render(payload, file)).collect()
+    }
+}
+
+impl From<&str> for Pattern {
+    fn from(text: &str) -> Self {
+        Self(parse_word(text))
     }
 }
 
@@ -132,10 +149,6 @@ impl Part {
             Self::File => file.ok_or(RenderError::NoFile)?.into(),
         })
     }
-}
-
-fn has_placeholder(parts: &[Part]) -> bool {
-    parts.iter().any(|part| !matches!(part, Part::Text(_)))
 }
 
 fn parse_word(mut rest: &str) -> Vec<Part> {

@@ -1,0 +1,73 @@
+//! The command line: one file per command, each with its `Args` and a `run`.
+
+mod bench;
+mod completions;
+mod connection;
+mod enqueue;
+mod jobs;
+mod output;
+mod queues;
+mod status;
+mod table;
+mod work;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A durable job server on PostgreSQL.
+#[derive(Parser)]
+#[command(name = "workmesh", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Enqueue(Box<enqueue::Args>),
+    Work(work::Args),
+    Jobs(jobs::Args),
+    Queues(queues::Args),
+    Status(status::Args),
+    Bench(bench::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Enqueue(args) => enqueue::run(*args).await,
+            Self::Work(args) => work::run(args).await,
+            Self::Jobs(args) => jobs::run(args).await,
+            Self::Queues(args) => queues::run(args).await,
+            Self::Status(args) => status::run(args).await,
+            Self::Bench(args) => bench::run(args).await,
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+/// Exits with 0 on success, 1 on failure and 2 on wrong usage.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = actix::System::new().block_on(command.run());
+    crate::logging::flush();
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            if let Some(hint) = error.downcast_ref().and_then(connection::hint) {
+                output::note(format_args!("hint: {hint}"));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn the_commands_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}
