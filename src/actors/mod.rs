@@ -1,4 +1,18 @@
-//! The actors, one to a file.
+//! The actors, one to a file. `tree.rs` shows how they are supervised, and [`Mesh`] is the way to them.
 
+mod announcer;
+mod chores;
 pub mod database;
+mod listener;
+mod mesh;
+pub mod node;
+mod poller;
+pub mod queue;
+mod reaper;
+pub mod tree;
 pub mod watchdog;
+pub mod watchers;
+pub mod writer;
+mod writes;
+
+pub use mesh::Mesh;

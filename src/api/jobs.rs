@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::model::{JobId, JobState, Json, QueueName, Span};
+use crate::model::{JobId, JobState, Json, QueueName, Span, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Enqueued {
@@ -132,6 +132,7 @@ pub struct Affected {
 #[serde(deny_unknown_fields)]
 pub struct WaitForJobs {
     /// At most 1,000.
+    #[serde(deserialize_with = "limits::batch")]
     pub ids: Vec<JobId>,
     #[serde(default)]
     pub wait: Span,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Enqueued;
-use crate::model::{JobId, JobState, Json, Lease, NewJob, Outcome, Refusal, Settlement, Span, WorkerName};
+use crate::model::{JobId, JobState, Json, Lease, NewJob, Outcome, Refusal, Settlement, Span, WorkerName, limits};
 
 /// Settles what a worker has finished, renews what it holds, and then asks for more.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -19,13 +19,13 @@ pub struct Claim {
     pub lease_for: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerName>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::batch")]
     pub complete: Vec<Complete>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::batch")]
     pub fail: Vec<Fail>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::batch")]
     pub release: Vec<Release>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::batch")]
     pub heartbeat: Vec<Heartbeat>,
 }
 
@@ -81,10 +81,10 @@ pub struct Complete {
     pub lease: Option<Lease>,
     pub result: Json,
     /// What a reader should know about the result, such as `truncated` or `not_utf8`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::batch")]
     pub flags: Vec<String>,
     /// Successors, enqueued if and only if this completes the job. One without a `queue` joins the job's own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::batch")]
     pub enqueue: Vec<NewJob>,
 }
 

@@ -28,6 +28,7 @@ pub enum Code {
     /// Another transaction holds a lock that the request needs.
     Busy,
     Restarting,
+    Unresponsive,
     DatabaseUnavailable,
     /// Also what a client makes of a code that is newer than it is.
     #[serde(other)]
@@ -46,7 +47,7 @@ impl Code {
             Self::TooLarge => 413,
             Self::QueueFull | Self::Overloaded => 429,
             Self::Internal => 500,
-            Self::Busy | Self::Restarting | Self::DatabaseUnavailable => 503,
+            Self::Busy | Self::Restarting | Self::Unresponsive | Self::DatabaseUnavailable => 503,
         }
     }
 }
@@ -74,6 +75,10 @@ impl Problem {
 
     pub fn invalid(detail: impl fmt::Display) -> Self {
         Self::new(Code::InvalidRequest, detail)
+    }
+
+    pub fn too_large(detail: impl fmt::Display) -> Self {
+        Self::new(Code::TooLarge, detail)
     }
 
     /// `what` completes "there is no ...".

@@ -21,6 +21,7 @@ pub struct Queues {
 
 /// Jobs by state. Those in a buffer count as running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Counts {
     pub scheduled: i64,
     pub blocked: i64,

@@ -1,2 +1,11 @@
+//! The applications that ship on top of the core.
+
+mod app;
 #[cfg(feature = "triage")]
 pub mod triage;
+
+pub use app::App;
+
+pub fn all() -> Vec<Box<dyn App>> {
+    vec![]
+}

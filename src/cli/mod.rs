@@ -1,12 +1,14 @@
 //! The command line: one file per command, each with its `Args` and a `run`.
 
 mod bench;
+mod check;
 mod completions;
 mod connection;
 mod enqueue;
 mod jobs;
 mod output;
 mod queues;
+mod serve;
 mod status;
 mod table;
 mod work;
@@ -25,6 +27,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Args),
+    Check(check::Args),
     Enqueue(Box<enqueue::Args>),
     Work(work::Args),
     Jobs(jobs::Args),
@@ -37,6 +41,8 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args).await,
+            Self::Check(args) => check::run(args).await,
             Self::Enqueue(args) => enqueue::run(*args).await,
             Self::Work(args) => work::run(args).await,
             Self::Jobs(args) => jobs::run(args).await,

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Not;
 use std::str::FromStr;
 
 use jiff::Timestamp;
@@ -6,7 +7,7 @@ use serde::de::{IntoDeserializer, value};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Json, QueueName, Span};
+use super::{Json, QueueName, Span, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
@@ -92,7 +93,7 @@ pub struct NewJob {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_window: Option<Span>,
     /// Overwrite the waiting job that holds the key, instead of leaving it as it is.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub replace: bool,
     /// A tenant or an entity. Claims take turns among groups.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,7 +102,7 @@ pub struct NewJob {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The job is blocked until these have completed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "limits::parents")]
     pub after: Vec<Parent>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_parent_failure: Option<OnParentFailure>,
@@ -116,6 +117,32 @@ pub struct NewJob {
 impl NewJob {
     pub fn new(payload: Json) -> Self {
         Self { payload, ..Self::default() }
+    }
+
+    /// Whether anything is set besides the payload and the queue.
+    pub fn has_options(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                payload: _,
+                queue: _,
+                priority: None | Some(0),
+                delay: None,
+                run_at: None,
+                max_attempts: None,
+                timeout: None,
+                key: None,
+                key_window: None,
+                replace: false,
+                group: None,
+                name: None,
+                after,
+                on_parent_failure: None,
+                attributes: None,
+                run: None,
+            } if after.is_empty()
+        )
+        .not()
     }
 }
 

@@ -6,6 +6,8 @@ use serde_json::value::RawValue;
 use utoipa::openapi::schema::{ObjectBuilder, SchemaType};
 use utoipa::openapi::{RefOr, Schema};
 
+use super::limits;
+
 /// A JSON value kept as the text that was sent, so that big numbers and key order survive.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -24,6 +26,18 @@ impl Json {
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.text())
+    }
+
+    /// Says which limit the value passes, if any. `what` names the value.
+    pub fn check(&self, what: impl fmt::Display) -> Result<(), String> {
+        let (bytes, most, deepest) = (self.text().len(), limits::JSON_BYTES, limits::JSON_DEPTH);
+        if bytes > most {
+            return Err(format!("{what} has {bytes} bytes, and the limit is {most} (1 MiB)"));
+        }
+        if self.nests_deeper_than(deepest) {
+            return Err(format!("{what} is nested deeper than the limit of {deepest} levels"));
+        }
+        Ok(())
     }
 
     pub fn nests_deeper_than(&self, limit: usize) -> bool {

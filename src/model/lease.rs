@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 use utoipa::openapi::{RefOr, Schema};
 
-use super::{JobId, Json, Span};
+use super::{JobId, Json, Span, limits};
 
 /// The right to write to a job. Opaque to users, and safe in a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +73,33 @@ pub enum Outcome {
     Released { delay: Span },
     /// As released, for a job that no runner ever saw. It leaves no trace in the history.
     Undelivered,
+}
+
+impl Outcome {
+    /// Says which limit a result passes, if any.
+    pub fn check_result(result: &Json, flags: &[String]) -> Result<(), String> {
+        if flags.len() > 16 || flags.iter().any(|flag| flag.len() > 64 || flag.contains('\0')) {
+            return Err("a result has at most 16 flags, of at most 64 bytes and without NUL".to_owned());
+        }
+        result.check("the result")
+    }
+
+    /// Refuses a result past the limits. An error is made to fit instead, since a failure must always be recordable.
+    pub fn make_storable(&mut self) -> Result<(), String> {
+        match self {
+            Self::Completed { result, flags } => return Self::check_result(result, flags),
+            Self::Failed { error, .. } => {
+                *error = error.replace('\0', "\u{fffd}");
+                if error.len() > limits::ERROR_BYTES {
+                    let half = limits::ERROR_BYTES / 2;
+                    let middle = error.floor_char_boundary(half)..error.ceil_char_boundary(error.len() - half);
+                    error.replace_range(middle, "\n[...]\n");
+                }
+            }
+            Self::Released { .. } | Self::Undelivered => {}
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,11 @@
 //! The sizes beyond which a request is refused.
 
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
 const MIB: usize = 1024 * 1024;
 
 /// One payload, result or checkpoint.
@@ -16,3 +22,38 @@ pub const ERROR_BYTES: usize = 16 * 1024;
 pub const PAGE: usize = 1_000;
 /// The longest that one request waits, in seconds. A longer `wait` is cut to this.
 pub const WAIT_SECS: u64 = 300;
+/// The parents of one job.
+pub const PARENTS: usize = 250_000;
+
+/// How the error of [`batch`] and [`parents`] begins.
+pub const TOO_MANY: &str = "the array has more entries than the limit of";
+
+/// Reads an array, and stops at the limit: a body of tiny entries would otherwise take many times its size in memory.
+pub fn batch<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    deserializer.deserialize_seq(AtMost(BATCH, PhantomData))
+}
+
+pub fn parents<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    deserializer.deserialize_seq(AtMost(PARENTS, PhantomData))
+}
+
+struct AtMost<T>(usize, PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for AtMost<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Vec<T>, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(entry) = array.next_element()? {
+            if entries.len() == self.0 {
+                return Err(A::Error::custom(format_args!("{TOO_MANY} {}", self.0)));
+            }
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+}

@@ -5,9 +5,6 @@ use serde::Deserialize;
 
 use super::{JobId, JobState, QueueSettings};
 
-/// Counting the jobs ahead stops here.
-pub const MOST_AHEAD: i64 = 1_000;
-
 /// What holds for every job of a queue.
 #[derive(Debug, Default, Deserialize)]
 pub struct QueueFacts {
@@ -30,6 +27,8 @@ pub struct JobFacts {
     pub group_head: Option<JobId>,
     pub group_running: i64,
     pub ahead: i64,
+    /// Counting stopped at `ahead`.
+    pub more_ahead: bool,
 }
 
 /// The first obstacle, of those that only the job has and then of those that it shares.
@@ -80,7 +79,7 @@ fn turn(job: &JobFacts, queue: &QueueFacts) -> String {
     let ahead = match job.ahead {
         0 => "it is next".to_owned(),
         1 => "1 job is ahead of it".to_owned(),
-        MOST_AHEAD.. => format!("at least {MOST_AHEAD} jobs are ahead of it"),
+        ahead if job.more_ahead => format!("at least {ahead} jobs are ahead of it"),
         ahead => format!("{ahead} jobs are ahead of it"),
     };
     let scope = job.group.as_ref().map(|group| format!(" in group {group:?}")).unwrap_or_default();

@@ -1,5 +1,33 @@
 //! PostgreSQL: where it is, how to reach it, and what is kept in it.
+//!
+//! The rules for jobs are SQL functions, in `migrations/`. Each method of [`Store`] is one statement, and so one
+//! transaction and one round trip, and relies on nothing that a connection remembers.
 
 pub mod cluster;
+mod connection;
+mod control;
 pub mod data_dir;
+mod enqueue;
+mod errors;
+mod migrate;
+mod notices;
+mod param;
+mod pool;
+mod queues;
+mod reading;
+mod refill;
+mod settle;
 pub mod target;
+mod upkeep;
+
+pub use control::Action;
+pub use enqueue::Arrival;
+pub use migrate::Migration;
+pub use notices::{Notice, Notices, Position};
+pub use param::{Param, PgType};
+pub use pool::Store;
+pub use refill::{Leased, Refill, Refilled, Slot, Summary};
+pub use settle::Verdict;
+pub use upkeep::{NodeId, Reaped};
+
+pub type Result<T> = std::result::Result<T, crate::api::Problem>;

@@ -3,6 +3,9 @@
 pub mod harness;
 
 mod database_tls;
+mod jobs;
+mod leases;
 mod persistent;
 mod private_cluster;
 mod process;
+mod single_flight;

@@ -3,6 +3,7 @@
 mod certificates;
 mod database;
 mod http;
+mod jobs;
 mod port;
 mod postgres;
 mod process;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use certificates::Certificates;
 pub use database::{Database, Sql};
 pub use http::{Api, Reply};
+pub use jobs::{events, ids, payloads, time};
 pub use nix::sys::signal::Signal;
 pub use port::Port;
 pub use postgres::Postgres;

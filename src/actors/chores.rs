@@ -1,0 +1,52 @@
+//! Upkeep that is one statement, repeated.
+
+use std::time::Duration;
+
+use super::Mesh;
+use crate::store::Store;
+use crate::supervision::{Child, Periodic, Upkeep};
+
+#[derive(Clone, Copy)]
+pub enum Chore {
+    /// Makes scheduled jobs ready when their time has come.
+    Promoter,
+    /// Unblocks the children whose parents finished before their edges were committed.
+    Linker,
+    /// Folds the moves into totals, which keeps counting cheap.
+    Tally,
+    /// Deletes the finished jobs that are past their queue's retention.
+    Retention,
+    /// Forgets nodes and workers that have long been silent.
+    Roster,
+}
+
+impl Chore {
+    pub fn child(self, mesh: &Mesh) -> Child {
+        let (name, every) = match self {
+            Self::Promoter => ("promoter", Duration::from_millis(100)),
+            Self::Linker => ("linker", Duration::from_millis(250)),
+            Self::Tally => ("tally", Duration::from_millis(500)),
+            Self::Retention => ("retention", Duration::from_secs(1)),
+            Self::Roster => ("roster", Duration::from_secs(600)),
+        };
+        let store = mesh.store().clone();
+        Periodic::child(name, every, move || Doing(self, store.clone()))
+    }
+}
+
+struct Doing(Chore, Store);
+
+impl Upkeep for Doing {
+    const BATCH: u64 = 2_000;
+
+    async fn run_once(&mut self) -> anyhow::Result<u64> {
+        let Self(chore, store) = self;
+        Ok(match chore {
+            Chore::Promoter => store.promote_due(Self::BATCH).await?,
+            Chore::Linker => store.check_parents(Self::BATCH).await?,
+            Chore::Tally => store.roll_up_moves(Self::BATCH).await?,
+            Chore::Retention => store.prune(Self::BATCH).await?,
+            Chore::Roster => store.forget_the_silent().await.map(|()| 0)?,
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Hears the database's notices and passes them on. Behind a pooler LISTEN succeeds and hears nothing, so the listener
+//! keeps proving that it works, with a probe sent from another connection. While it cannot, the poller hurries.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use actix::{Actor, AsyncContext, Context, WrapFuture};
+use anyhow::{Context as _, bail};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Mesh;
+use super::queue::Wake;
+use crate::store::{Notice, Notices, Position};
+use crate::supervision::{Child, Mailbox, Supervised};
+
+const PROBE_EVERY: Duration = Duration::from_secs(5);
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Listener(Mesh);
+
+impl Listener {
+    pub fn child(mesh: &Mesh) -> Child {
+        let mesh = mesh.clone();
+        Child::actor("listener", &Mailbox::new(1), move || Self(mesh.clone()))
+    }
+}
+
+impl Actor for Listener {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let mesh = self.0.clone();
+        let listening = async move {
+            loop {
+                let Err(error) = listen(&mesh).await;
+                mesh.node().set_listening(false);
+                tracing::warn!("polling for work, since notifications do not arrive: {error:#}");
+                sleep(RECONNECT_AFTER).await;
+            }
+        };
+        ctx.spawn(listening.into_actor(self));
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.0.node().set_listening(false);
+    }
+}
+
+impl Supervised for Listener {}
+
+async fn listen(mesh: &Mesh) -> anyhow::Result<Infallible> {
+    let store = mesh.store();
+    let mut notices = timeout(store.patience(), store.listen()).await.context("the database does not answer")??;
+    let probes = async {
+        loop {
+            // A busy pool is no reason to stop listening. If probes stay away, the other half notices.
+            store.notify(&[Notice::Probe(mesh.node().id())]).await.ok();
+            sleep(PROBE_EVERY).await;
+        }
+    };
+    tokio::select! {
+        never = probes => never,
+        ended = pass_on(mesh, &mut notices) => ended,
+    }
+}
+
+async fn pass_on(mesh: &Mesh, notices: &mut Notices) -> anyhow::Result<Infallible> {
+    let (node, queues) = (mesh.node(), mesh.queues());
+    let mut deadline = Instant::now() + PROBE_PATIENCE;
+    loop {
+        let Ok(notice) = timeout_at(deadline, notices.next()).await else {
+            bail!("LISTEN hears nothing, as happens behind a pooler in transaction mode");
+        };
+        match notice? {
+            Notice::Enqueued(from, _) | Notice::Joined(from) if from == node.id() => {}
+            Notice::Ready(Position { queue, priority, id }) | Notice::Enqueued(_, Position { queue, priority, id }) => {
+                queues.wake(&queue, Wake::Ready { priority, id });
+            }
+            Notice::Freed(queue) => queues.wake(&queue, Wake::SlotFreed),
+            Notice::Changed(queue) => queues.wake(&queue, Wake::SettingsChanged),
+            Notice::Probe(from) if from == node.id() => {
+                deadline = Instant::now() + PROBE_EVERY + PROBE_PATIENCE;
+                node.set_listening(true);
+            }
+            Notice::Joined(_) | Notice::Probe(_) => node.saw_peer(),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+use tokio::sync::oneshot;
+
+use super::Mesh;
+use crate::actors::queue::{Offer, Wake};
+use crate::actors::writer::Submit;
+use crate::actors::writes::{Enqueue, time_to_write};
+use crate::api::{Enqueued, Problem};
+use crate::model::{NewJob, QueueName};
+use crate::store::{Arrival, Position, Result};
+use crate::supervision::MailboxError;
+
+/// Beyond this a request goes to the writer even if claims wait, so that a refill stays quick.
+const MOST_OFFERED_BYTES: usize = 64 * 1024;
+
+impl Mesh {
+    /// Commits all of the jobs or none.
+    pub async fn enqueue(&self, queue: &QueueName, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
+        let request = Arrival::all(Some(queue), jobs)?;
+        let time_to_write = time_to_write::<Enqueue>(&request);
+        let (writer, is_offered) = match &request[..] {
+            _ if request.iter().any(|job| job.options.is_some()) => (&self.0.other_enqueues, false),
+            [job] if job.bytes() <= MOST_OFFERED_BYTES && job.queue.as_ref() == Some(queue) => {
+                (&self.0.plain_enqueues, self.queues().is_starving(queue))
+            }
+            _ => (&self.0.plain_enqueues, false),
+        };
+        if !is_offered {
+            return self.in_time(time_to_write, writer.commit(request)).await;
+        }
+        let (reply, answer) = oneshot::channel();
+        self.queues().tell(self, queue, Offer(Submit { request, reply: Some(reply) }))?;
+        self.in_time(time_to_write, async { answer.await.or(Err(Problem::from(MailboxError::Down)))? }).await
+    }
+
+    /// For an offer that the queue's actor has no use for. If the writer refuses it, its caller hears a 503.
+    pub(in crate::actors) fn hand_to_writer(&self, submit: Submit<Enqueue>) {
+        self.0.plain_enqueues.tell(submit).ok();
+    }
+
+    /// Tells this node's actors, and then the other nodes, of jobs that have been committed.
+    pub(in crate::actors) fn announce<'a>(&self, jobs: impl Iterator<Item = (&'a Arrival, &'a Enqueued)>) {
+        let places = jobs.filter_map(|(job, enqueued)| Some((job.queue.as_ref()?, job.ready_at?, enqueued.id)));
+        let places = Position::earliest(places);
+        for Position { queue, priority, id } in &places {
+            self.queues().wake(queue, Wake::Ready { priority: *priority, id: *id });
+        }
+        if self.node().has_peers() && !places.is_empty() {
+            self.0.announcements.tell(Submit { request: places, reply: None }).ok();
+        }
+    }
+}

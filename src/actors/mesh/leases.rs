@@ -1,0 +1,177 @@
+use std::time::Instant;
+
+use futures_util::future::try_join3;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::oneshot;
+
+use super::{Mesh, bounded};
+use crate::actors::queue::{Parcel, Waiter};
+use crate::actors::writer::Submit;
+use crate::actors::writes::{Enqueue, Renew, Settle, time_to_write};
+use crate::api::{Claim, Claimed, ClaimedJob, Complete, Enqueued, Heartbeat, Problem, Refused, Renewed};
+use crate::model::{Lease, Outcome, QueueName, Refusal, Settlement, Span, limits};
+use crate::store::{Arrival, Result, Slot};
+use crate::supervision::MailboxError;
+
+impl Mesh {
+    /// Commits the claim's settlements and heartbeats, and then takes jobs.
+    pub async fn claim(&self, queue: &QueueName, claim: Claim) -> Result<Claimed> {
+        let Claim { max, wait, lease_for, worker, complete, fail, release, heartbeat } = claim;
+        if max > limits::BATCH {
+            return Err(Problem::invalid(format_args!("max is at most {}", limits::BATCH)));
+        }
+        check_lease_time(lease_for)?;
+
+        let mut settlements = Vec::with_capacity(complete.len() + fail.len() + release.len());
+        let mut with_successors = Vec::new();
+        for entry in complete {
+            let lease = named(entry.lease, "complete")?;
+            match entry {
+                Complete { result, flags, enqueue, .. } if enqueue.is_empty() => {
+                    settlements.push(Settlement { lease, outcome: Outcome::Completed { result, flags } });
+                }
+                entry => with_successors.push((lease, entry)),
+            }
+        }
+        for entry in fail {
+            settlements.push(Settlement { lease: named(entry.lease, "fail")?, outcome: entry.into() });
+        }
+        for entry in release {
+            settlements.push(Settlement { lease: named(entry.lease, "release")?, outcome: entry.into() });
+        }
+        let beats = heartbeat.into_iter().map(|beat| Ok((named(beat.lease, "heartbeat")?, beat)));
+        let beats = beats.collect::<Result<Vec<_>>>()?;
+
+        let refused = self.write_all(settlements, with_successors, beats).await?;
+        let jobs = match max {
+            0 => Vec::new(),
+            _ => self.take(queue, max, wait, Slot { worker, lease_for }).await?,
+        };
+        Ok(Claimed { jobs, refused })
+    }
+
+    /// Leases up to `max` jobs, waiting up to `wait` for the first. Dropping the call leaves no job leased.
+    pub async fn take(&self, queue: &QueueName, max: usize, wait: Span, slot: Slot) -> Result<Vec<ClaimedJob>> {
+        let (wait, lease_for, arrived) = (bounded(wait), slot.lease_for, Instant::now());
+        let (reply, answer) = oneshot::channel();
+        let max = max.clamp(1, limits::BATCH);
+        self.queues().tell(self, queue, Waiter { max, slot, arrived, deadline: arrived + wait, reply })?;
+        let answer = self.in_time(wait, async { answer.await.or(Err(Problem::from(MailboxError::Down)))? });
+        let parcel = tokio::select! {
+            biased;
+            parcel = answer => parcel?,
+            () = self.closed(), if !wait.is_zero() => Parcel::default(),
+        };
+        match lease_for {
+            Some(lease_for) if parcel.is_from_buffer => self.open_for(parcel, lease_for).await,
+            _ => Ok(parcel.open()),
+        }
+    }
+
+    /// Ends leases, and says of each whether that was accepted. A repeat is accepted again.
+    pub async fn settle(&self, mut settlements: Vec<Settlement>) -> Result<Vec<bool>> {
+        for settlement in &mut settlements {
+            settlement.outcome.make_storable().map_err(Problem::too_large)?;
+        }
+        self.in_time(time_to_write::<Settle>(&settlements), self.0.settlements.commit(settlements)).await
+    }
+
+    /// As [`Self::settle`], for one lease, where a refusal is an error.
+    pub async fn settle_one(&self, lease: Lease, outcome: Outcome) -> Result<()> {
+        let accepted = self.settle(vec![Settlement { lease, outcome }]).await?;
+        if accepted == [true] { Ok(()) } else { Err(Refusal::LeaseLost.into()) }
+    }
+
+    /// Completes a job and enqueues its successors, both or neither, and returns those.
+    pub async fn complete(
+        &self,
+        lease: Lease,
+        Complete { result, flags, enqueue, .. }: Complete,
+    ) -> Result<Vec<Enqueued>> {
+        if enqueue.is_empty() {
+            return self.settle_one(lease, Outcome::Completed { result, flags }).await.map(|()| Vec::new());
+        }
+        Outcome::check_result(&result, &flags).map_err(Problem::too_large)?;
+        let successors = Arrival::all(None, enqueue)?;
+        let store = self.store().more_patient(time_to_write::<Enqueue>(&successors));
+        let enqueued = store.complete_with_successors(lease, &result, &flags, &successors).await?;
+        self.watchers().wake([lease.job]);
+        enqueued.ok_or_else(|| Refusal::LeaseLost.into())
+    }
+
+    pub async fn heartbeat(
+        &self,
+        beats: Vec<(Lease, Heartbeat)>,
+    ) -> Result<Vec<std::result::Result<Renewed, Refusal>>> {
+        for (_, Heartbeat { lease_for, progress, checkpoint, .. }) in &beats {
+            check_lease_time(*lease_for)?;
+            for (what, value) in [("the progress", progress), ("the checkpoint", checkpoint)] {
+                value.iter().try_for_each(|value| value.check(what)).map_err(Problem::too_large)?;
+            }
+        }
+        self.in_time(time_to_write::<Renew>(&beats), self.0.heartbeats.commit(beats)).await
+    }
+
+    /// For jobs that no runner has seen. Should this be lost, their leases run out.
+    pub(in crate::actors) fn give_back(&self, jobs: impl Iterator<Item = ClaimedJob>) {
+        let request = Vec::from_iter(jobs.map(|job| Settlement { lease: job.lease, outcome: Outcome::Undelivered }));
+        if !request.is_empty() {
+            self.0.settlements.tell(Submit { request, reply: None }).ok();
+        }
+    }
+
+    async fn write_all(
+        &self,
+        settlements: Vec<Settlement>,
+        with_successors: Vec<(Lease, Complete)>,
+        beats: Vec<(Lease, Heartbeat)>,
+    ) -> Result<Vec<Refused>> {
+        let lost = |lease| Refused { lease, code: Refusal::LeaseLost };
+        let settled = async {
+            let leases = Vec::from_iter(settlements.iter().map(|settlement| settlement.lease));
+            let verdicts = leases.into_iter().zip(self.settle(settlements).await?);
+            Ok(Vec::from_iter(verdicts.filter(|(_, accepted)| !accepted).map(|(lease, _)| lost(lease))))
+        };
+        if with_successors.is_empty() && beats.is_empty() {
+            return settled.await;
+        }
+        let completed =
+            stream::iter(with_successors).map(async |(lease, entry)| match self.complete(lease, entry).await {
+                Err(problem) if problem == Refusal::LeaseLost.into() => Ok(Some(lost(lease))),
+                done => done.map(|_| None),
+            });
+        let renewed = async {
+            let leases = Vec::from_iter(beats.iter().map(|(lease, _)| *lease));
+            let answers = leases.into_iter().zip(self.heartbeat(beats).await?);
+            Ok(Vec::from_iter(answers.filter_map(|(lease, answer)| Some(Refused { lease, code: answer.err()? }))))
+        };
+        let all = try_join3(settled, completed.buffered(4).try_collect::<Vec<_>>(), renewed);
+        let (settled, completed, renewed) = Box::pin(all).await?;
+        Ok(settled.into_iter().chain(completed.into_iter().flatten()).chain(renewed).collect())
+    }
+
+    /// A buffered job was leased for the queue's time, so a claim that wants another renews it first.
+    async fn open_for(&self, parcel: Parcel, lease_for: Span) -> Result<Vec<ClaimedJob>> {
+        if parcel.jobs().iter().all(|job| job.lease_for == lease_for) {
+            return Ok(parcel.open());
+        }
+        let beat = Heartbeat { lease_for: Some(lease_for), ..Heartbeat::default() };
+        let answers = self.heartbeat(parcel.jobs().iter().map(|job| (job.lease, beat.clone())).collect()).await?;
+        let renewed = parcel.open().into_iter().zip(answers).filter_map(|(job, answer)| {
+            Some(ClaimedJob { lease_for, lease_expires_at: answer.ok()?.lease_expires_at, ..job })
+        });
+        Ok(renewed.collect())
+    }
+}
+
+fn named(lease: Option<Lease>, list: &str) -> Result<Lease> {
+    lease.ok_or_else(|| Problem::invalid(format_args!("each entry of {list} needs its lease")))
+}
+
+/// [`Span::MAX`] would never expire, which only a runner inside the server may ask for, through [`Mesh::take`].
+fn check_lease_time(lease_for: Option<Span>) -> Result<()> {
+    match lease_for {
+        Some(Span::ZERO | Span::MAX) => Err(Problem::invalid("lease_for must be longer than 0 and under 100 years")),
+        _ => Ok(()),
+    }
+}

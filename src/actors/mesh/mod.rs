@@ -1,0 +1,120 @@
+//! The one handle through which HTTP, runners and applications reach the actors.
+
+mod control;
+mod enqueue;
+mod leases;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::announcer::Announce;
+use super::node::Node;
+use super::queue::Directory;
+use super::watchdog::Watchdog;
+use super::watchers::Watchers;
+use super::writer::Writer;
+use super::writes::{Enqueue, Renew, Settle};
+use crate::api::{Code, Problem};
+use crate::config::{Config, Subtree};
+use crate::model::{Span, limits};
+use crate::store::{Result, Store};
+use crate::supervision::{Child, Mailbox, Supervisor};
+
+#[derive(Clone)]
+pub struct Mesh(Arc<Parts>);
+
+struct Parts {
+    store: Store,
+    root: Supervisor,
+    node: Node,
+    queues: Directory,
+    watchers: Watchers,
+    watchdog: Mailbox<Watchdog>,
+    /// Jobs without options cannot be refused or blocked, so they do not share commits with those that can.
+    plain_enqueues: Mailbox<Writer<Enqueue>>,
+    other_enqueues: Mailbox<Writer<Enqueue>>,
+    settlements: Mailbox<Writer<Settle>>,
+    heartbeats: Mailbox<Writer<Renew>>,
+    announcements: Mailbox<Writer<Announce>>,
+    closing: CancellationToken,
+}
+
+impl Mesh {
+    /// Only addresses: nothing runs until [`super::tree::mesh`] is added to `root`.
+    pub fn new(store: Store, root: Supervisor, config: &Config, node_name: String) -> Self {
+        Self(Arc::new(Parts {
+            store,
+            root,
+            node: Node::new(node_name),
+            queues: Directory::new(Supervisor::new("queues", config.supervision.policy(Subtree::Queues))),
+            watchers: Watchers::default(),
+            watchdog: Watchdog::mailbox(),
+            plain_enqueues: Writer::mailbox(),
+            other_enqueues: Writer::mailbox(),
+            settlements: Writer::mailbox(),
+            heartbeats: Writer::mailbox(),
+            announcements: Writer::mailbox(),
+            closing: CancellationToken::new(),
+        }))
+    }
+
+    pub(super) fn writers(&self) -> [Child; 5] {
+        [
+            Writer::child("writers/announce", &self.0.announcements, Announce(self.clone())),
+            Writer::child("writers/enqueue", &self.0.plain_enqueues, Enqueue(self.clone())),
+            Writer::child("writers/enqueue-with-options", &self.0.other_enqueues, Enqueue(self.clone())),
+            Writer::child("writers/settle", &self.0.settlements, Settle(self.clone())),
+            Writer::child("writers/heartbeat", &self.0.heartbeats, Renew(self.clone())),
+        ]
+    }
+
+    /// Plain reads go straight here.
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn root(&self) -> &Supervisor {
+        &self.0.root
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.0.node
+    }
+
+    pub fn queues(&self) -> &Directory {
+        &self.0.queues
+    }
+
+    pub fn watchers(&self) -> &Watchers {
+        &self.0.watchers
+    }
+
+    pub fn watchdog(&self) -> &Mailbox<Watchdog> {
+        &self.0.watchdog
+    }
+
+    /// Begins the shutdown: long polls return, so that requests can drain.
+    pub fn close(&self) {
+        self.0.closing.cancel();
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.0.closing.is_cancelled()
+    }
+
+    pub async fn closed(&self) {
+        self.0.closing.cancelled().await;
+    }
+
+    /// A request can queue behind one that is stalled. It still gets its answer within the store's patience and `extra`.
+    async fn in_time<T>(&self, extra: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = tokio::time::timeout(self.store().patience() + extra, request).await;
+        answer.unwrap_or_else(|_| Err(Problem::new(Code::DatabaseUnavailable, "the database did not answer in time")))
+    }
+}
+
+fn bounded(wait: Span) -> Duration {
+    wait.min(Span::secs(limits::WAIT_SECS)).0
+}

@@ -1,0 +1,223 @@
+//! When a queue's actor goes to the database, and what it does with the answer.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+
+use super::{Cursor, Parcel, Queue};
+use crate::actors::writer::Submit;
+use crate::actors::writes::Enqueue;
+use crate::api::{Code, Enqueued, Problem};
+use crate::model::limits;
+use crate::store::{Refill, Refilled};
+
+/// Claims for this many jobs always fit in a refill.
+const LEAST_APPETITE: usize = 64;
+
+/// What the actor knows from its last trips to the database.
+pub(super) struct Search {
+    /// Only the actor starts a trip, so the flag needs no lock.
+    pub is_in_flight: bool,
+    /// Something has happened since a refill last came up short.
+    pub may_find: bool,
+    pub is_gated: bool,
+    /// The buffer went unclaimed, and is not filled again until a claim comes.
+    pub waits_for_demand: bool,
+    /// When the rate lets the next job start.
+    pub retry_at: Option<Instant>,
+    /// About how many jobs to ask for. Asking for ten thousand claims' worth each time one job comes would be slow.
+    appetite: usize,
+    /// A job whose notice was lost lies behind the cursor, so a busy queue starts over now and then.
+    rewind_at: Instant,
+    has_opened: bool,
+}
+
+impl Search {
+    pub fn new() -> Self {
+        Self {
+            is_in_flight: false,
+            may_find: true,
+            is_gated: false,
+            waits_for_demand: false,
+            retry_at: None,
+            appetite: limits::BATCH,
+            rewind_at: Instant::now(),
+            has_opened: false,
+        }
+    }
+}
+
+/// What is needed to make sense of a refill's answer.
+struct Trip {
+    request: Refill,
+    cursor: Cursor,
+    began: Instant,
+}
+
+impl Queue {
+    pub(super) fn is_hungry(&self) -> bool {
+        let wants_jobs = !self.demand.is_empty() || self.room_ahead() > 0 || self.settings.is_none();
+        wants_jobs && !self.search.may_find && !self.search.is_in_flight
+    }
+
+    /// How many jobs the buffer would take now.
+    fn room_ahead(&self) -> usize {
+        let buffer = self.settings.as_ref().and_then(|settings| settings.buffer);
+        let buffer = buffer.filter(|_| !self.search.is_gated && !self.search.waits_for_demand);
+        buffer.filter(|buffer| self.buffer.depth() <= buffer.threshold).map_or(0, |buffer| buffer.amount)
+    }
+
+    /// Starts a refill unless one is in flight. Claims that come meanwhile share that one or the next.
+    pub(super) fn refill_if_needed(&mut self, ctx: &mut Context<Self>) {
+        if self.search.is_in_flight || !(self.search.may_find || self.demand.has_due()) {
+            return;
+        }
+        if self.settings.is_none() {
+            self.read_settings(ctx);
+        } else if !self.demand.is_empty() || self.room_ahead() > 0 {
+            self.refill(None, ctx);
+        }
+    }
+
+    fn read_settings(&mut self, ctx: &mut Context<Self>) {
+        let (store, name, has_opened) = (self.mesh.store().clone(), self.name.clone(), self.search.has_opened);
+        let read = async move { if has_opened { store.settings(&name).await } else { store.open_queue(&name).await } };
+        self.search.is_in_flight = true;
+        // A placeholder, which a change that comes meanwhile clears again.
+        self.settings = Some(Default::default());
+        ctx.spawn(read.into_actor(self).map(|read, queue, ctx| {
+            queue.search.is_in_flight = false;
+            queue.search.has_opened |= read.is_ok();
+            queue.search.may_find = read.is_ok();
+            let read = read.inspect_err(|problem| queue.fail_due(problem));
+            queue.settings = queue.settings.take().and(read.ok());
+            queue.proceed(ctx);
+        }));
+    }
+
+    pub(super) fn refill(&mut self, offer: Option<Submit<Enqueue>>, ctx: &mut Context<Self>) {
+        let began = Instant::now();
+        let thorough = self.demand.has_due();
+        let demand = self.demand.start_serving(self.search.appetite, began);
+        let wanted = demand.len().max(self.room_ahead());
+        if wanted == 0 && offer.is_none() {
+            return;
+        }
+        if offer.is_none() && began >= self.search.rewind_at {
+            self.cursor = Cursor::START;
+        }
+        let cursor = mem::replace(&mut self.cursor, Cursor::END);
+        let mut fences = vec![0; wanted];
+        rand::fill(fences.as_mut_slice());
+        let request = Refill {
+            queue: self.name.clone(),
+            node: self.mesh.node().id(),
+            demand,
+            fences,
+            hold: self.settings.as_ref().map(|settings| settings.hold()).unwrap_or_default(),
+            marks: cursor.marks(),
+            below: cursor.below(),
+            thorough,
+        };
+        (self.search.is_in_flight, self.search.may_find) = (true, false);
+
+        let store = self.mesh.store().clone();
+        let trip = async move {
+            let answer = store.refill(&request, offer.as_ref().map_or(&[], |offer| &offer.request)).await;
+            (Trip { request, cursor, began }, offer, answer)
+        };
+        ctx.spawn(trip.into_actor(self).map(|(trip, offer, answer), queue, ctx| {
+            queue.search.is_in_flight = false;
+            match (answer, offer) {
+                (Ok(refilled), None) => queue.refilled(trip, refilled, ctx),
+                (Ok(refilled), Some(offer)) => queue.refilled_with(offer, trip, refilled, ctx),
+                (Err(problem), offer) => queue.refill_failed(trip, offer, problem),
+            }
+            queue.proceed(ctx);
+        }));
+    }
+
+    fn refilled_with(&mut self, offer: Submit<Enqueue>, trip: Trip, refilled: Refilled, ctx: &mut Context<Self>) {
+        let enqueued = Vec::from_iter(refilled.added.iter().map(|id| Enqueued { id: *id, duplicate: false }));
+        let are_all_taken = refilled.jobs.iter().map(|leased| leased.job.id).eq(refilled.added.iter().copied());
+        let had_news = self.search.may_find;
+        self.refilled(trip, refilled, ctx);
+        if are_all_taken && !had_news {
+            (self.cursor, self.search.may_find) = (Cursor::END, false);
+        } else {
+            self.mesh.announce(offer.request.iter().zip(&enqueued));
+        }
+        offer.answer(Ok(enqueued));
+    }
+
+    fn refilled(&mut self, trip: Trip, Refilled { jobs, summary, .. }: Refilled, ctx: &mut Context<Self>) {
+        let Trip { request, mut cursor, began } = trip;
+        let now = Instant::now();
+        if summary.rewound || cursor == Cursor::START {
+            cursor = Cursor::START;
+            self.search.rewind_at = now + ((now - began) * 50).max(Duration::from_secs(1));
+        }
+        match jobs.last() {
+            _ if summary.grouped => cursor = Cursor::START,
+            _ if summary.exhausted => cursor = Cursor::END,
+            Some(last) => cursor.advance_past(last.priority, last.job.id),
+            None => {}
+        }
+        self.cursor.merge(cursor);
+        self.search.may_find |= !summary.short;
+        self.search.appetite = if summary.short { LEAST_APPETITE.max(2 * jobs.len()) } else { limits::BATCH };
+        self.search.retry_at = summary.retry_in.map(|secs| now + Duration::from_secs_f64(secs.max(0.0)));
+        self.address.gauges.refills.fetch_add((!jobs.is_empty()).into(), Relaxed);
+
+        let mut jobs = jobs.into_iter().map(|leased| leased.job);
+        let mut parcels = Vec::new();
+        let mut waiters = self.demand.stop_serving().into_iter();
+        while jobs.len() > 0
+            && let Some(waiter) = waiters.next()
+        {
+            parcels.push((Parcel::new(&self.mesh, jobs.by_ref().take(waiter.max).collect(), false), waiter));
+        }
+        self.demand.put_back(waiters.collect(), now);
+        self.buffer.fill(jobs, began + request.hold);
+        match &mut self.settings {
+            Some(settings) => (*settings, self.search.is_gated) = (summary.settings, summary.gated),
+            // They changed while this was in flight, perhaps to a pause.
+            None => self.buffer.give_back_all(),
+        }
+        self.address.gauges.buffered.store(self.buffer.depth(), Relaxed);
+        parcels.into_iter().for_each(|(parcel, waiter)| waiter.answer(Ok(parcel)));
+
+        self.serve_from_buffer();
+        if summary.short && request.thorough {
+            self.demand.turn_away(began);
+        }
+        for at in [self.search.retry_at, self.buffer.next_expiry()].into_iter().flatten() {
+            self.review_by(at, ctx);
+        }
+    }
+
+    fn refill_failed(&mut self, trip: Trip, offer: Option<Submit<Enqueue>>, problem: Problem) {
+        self.cursor = Cursor::START;
+        if problem.code == Code::DatabaseUnavailable {
+            self.mesh.node().lost_refill(trip.request.fences);
+        }
+        let waiters = self.demand.stop_serving();
+        match offer {
+            // The fault may be the producer's alone.
+            Some(offer) => {
+                self.demand.put_back(waiters, Instant::now());
+                offer.answer(Err(problem));
+            }
+            None => {
+                waiters.into_iter().for_each(|waiter| waiter.answer(Err(problem.clone())));
+                self.fail_due(&problem);
+            }
+        }
+    }
+
+    fn fail_due(&mut self, problem: &Problem) {
+        self.demand.take_due().into_iter().for_each(|waiter| waiter.answer(Err(problem.clone())));
+    }
+}

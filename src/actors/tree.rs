@@ -1,0 +1,31 @@
+//! The supervision tree. Children start from top to bottom, and stop from bottom to top.
+
+use super::Mesh;
+use super::chores::Chore;
+use super::listener::Listener;
+use super::node::NodeHeartbeat;
+use super::poller::Poller;
+use super::reaper::Reaper;
+use super::watchdog::Watchdog;
+use crate::config::{Config, Subtree};
+use crate::supervision::{Child, Supervisor};
+
+/// What stands under the root, after the private database if there is one. `of_apps` joins the upkeep.
+pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
+    let supervisor = |name, subtree| Supervisor::new(name, config.supervision.policy(subtree));
+
+    let core = supervisor("core", Subtree::Core)
+        .with([NodeHeartbeat::child(mesh), Listener::child(mesh), Poller::child(mesh)])
+        .with(mesh.writers())
+        .with([Watchdog::child(mesh.watchdog())]);
+
+    let queues = mesh.queues().supervisor().clone();
+
+    let chores = [Chore::Promoter, Chore::Linker, Chore::Tally, Chore::Retention, Chore::Roster];
+    let upkeep = supervisor("upkeep", Subtree::Upkeep)
+        .with([Reaper::child(mesh)])
+        .with(chores.map(|chore| chore.child(mesh)))
+        .with(of_apps);
+
+    supervisor("mesh", Subtree::Mesh).with([core, queues]).with([upkeep])
+}

@@ -1,0 +1,35 @@
+use serde_json::{Map, Value};
+
+use crate::actors::Mesh;
+use crate::config::Config;
+use crate::http::Route;
+use crate::store::Migration;
+use crate::supervision::Child;
+
+/// How an application plugs in. The core knows applications only through this.
+pub trait App: Send + Sync {
+    /// Also the name of its section in the config file.
+    fn name(&self) -> &'static str;
+
+    /// Applied whether or not the application is in use, so that every node knows the same schema.
+    fn migrations(&self) -> &'static [Migration] {
+        &[]
+    }
+
+    /// Reads and checks its section, and adds to the config what it needs of the core.
+    fn configure(&mut self, _config: &mut Config) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn routes(&self) -> Vec<Route> {
+        Vec::new()
+    }
+
+    /// Its actors, which join the upkeep.
+    fn children(&self, _mesh: &Mesh) -> Vec<Child> {
+        Vec::new()
+    }
+
+    /// Adds its fields to `/status`, from memory.
+    fn status(&self, _mesh: &Mesh, _fields: &mut Map<String, Value>) {}
+}

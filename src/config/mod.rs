@@ -1,0 +1,140 @@
+//! The TOML file, checked whole before anything starts.
+
+mod supervision;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, Deserializer};
+
+pub use self::supervision::{Subtree, Supervision};
+use crate::logging;
+use crate::model::{QueueName, QueueSettings, Span};
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: String,
+    pub data_dir: PathBuf,
+    /// Threads that serve HTTP. By default, half the cores.
+    pub http_threads: Option<NonZeroUsize>,
+    pub database: Database,
+    pub log: Log,
+    pub supervision: Supervision,
+    pub queues: BTreeMap<QueueName, QueueSettings>,
+
+    /// Settings that a runner or an application gives its queue, and which the file or a patch can override.
+    #[serde(skip)]
+    pub suggested: BTreeMap<QueueName, QueueSettings>,
+    /// The admin token. It comes from the environment, never from the file.
+    #[serde(skip)]
+    pub token: Option<String>,
+    #[serde(skip)]
+    file: File,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Database {
+    /// Without one, the server runs a private PostgreSQL in the data directory.
+    pub url: Option<String>,
+    pub pool_size: NonZeroU32,
+    /// How long a request waits for a connection and the database's answer.
+    pub checkout_timeout: Span,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: logging::Format,
+    pub filter: String,
+}
+
+#[derive(Clone, Default)]
+struct File {
+    path: PathBuf,
+    text: String,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7171".to_owned(),
+            data_dir: "workmesh-data".into(),
+            http_threads: None,
+            database: Database::default(),
+            log: Log::default(),
+            supervision: Supervision::default(),
+            queues: BTreeMap::new(),
+            suggested: BTreeMap::new(),
+            token: None,
+            file: File::default(),
+        }
+    }
+}
+
+impl Default for Database {
+    fn default() -> Self {
+        Self { url: None, pool_size: const { NonZeroU32::new(10).unwrap() }, checkout_timeout: Span::secs(5) }
+    }
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { format: logging::Format::Text, filter: "info".to_owned() }
+    }
+}
+
+impl Config {
+    /// Reads the file, but for `app_sections`: each application reads its own with [`Self::section`].
+    pub fn load(path: &Path, app_sections: &[&str]) -> anyhow::Result<Self> {
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read the config {}", path.display()))?;
+        let file = File { path: std::path::absolute(path)?, text };
+        let mut config: Self = file.read(|section| !app_sections.contains(&section))?;
+        config.file = file;
+        config.data_dir = config.resolve(&config.data_dir);
+        config.check().with_context(|| format!("in the config {}", path.display()))?;
+        Ok(config)
+    }
+
+    pub fn section<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {
+        Ok(self.file.read::<BTreeMap<String, T>>(|section| section == name)?.remove(name))
+    }
+
+    /// Paths in the file are relative to the file.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.file.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(self.database.checkout_timeout > Span::ZERO, "database.checkout_timeout must be longer than 0");
+        self.supervision.check()?;
+        for (name, settings) in &self.queues {
+            settings.check().map_err(|fault| anyhow!("queues.{name}: {fault}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl File {
+    fn read<T: DeserializeOwned>(&self, is_wanted: impl Fn(&str) -> bool) -> anyhow::Result<T> {
+        let mut table = DeTable::parse(&self.text).map_err(|error| self.located(&error, None))?;
+        let sections = std::mem::take(table.get_mut()).into_iter();
+        *table.get_mut() = sections.filter(|(name, _)| is_wanted(name.get_ref())).collect();
+        serde_path_to_error::deserialize(Deserializer::from(table))
+            .map_err(|error| self.located(error.inner(), Some(error.path().to_string())))
+    }
+
+    /// Names the line without quoting it, since it may hold a password.
+    fn located(&self, error: &toml::de::Error, key: Option<String>) -> anyhow::Error {
+        let before = self.text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = 1 + before.filter(|byte| *byte == b'\n').count();
+        let key = key.map(|key| format!(", {key}")).unwrap_or_default();
+        anyhow!("{}, line {line}{key}: {}", self.path.display(), error.message())
+    }
+}

@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use actix_web::http::Method;
+use actix_web::middleware::from_fn;
+use actix_web::{FromRequest, Handler, Responder, web};
+use utoipa::__dev::{SchemaReferences, Tags};
+use utoipa::openapi::OpenApi;
+
+use super::auth;
+use crate::model::Scope;
+
+/// Who may call a route. Every route has to say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Anyone, without a token.
+    Open,
+    Needs(Scope),
+}
+
+impl From<Scope> for Access {
+    fn from(scope: Scope) -> Self {
+        Self::Needs(scope)
+    }
+}
+
+#[derive(Clone)]
+pub struct Route {
+    pub method: Method,
+    pub path: String,
+    pub access: Access,
+    handler: Arc<dyn Fn(actix_web::Route) -> actix_web::Route + Send + Sync>,
+    pub(super) describe: Option<fn(&mut OpenApi, Access)>,
+}
+
+impl Route {
+    /// A route that stays out of the OpenAPI document, such as a page.
+    pub fn new<F, Args>(method: Method, path: impl Into<String>, access: impl Into<Access>, handler: F) -> Self
+    where
+        F: Handler<Args, Output: Responder + 'static> + Send + Sync,
+        Args: FromRequest + 'static,
+    {
+        let handler = Arc::new(move |route: actix_web::Route| route.to(handler.clone()));
+        Self { method, path: path.into(), access: access.into(), handler, describe: None }
+    }
+
+    /// A route whose method and path are those of `#[utoipa::path]` on its handler, which defines `__path_HANDLER`.
+    pub fn documented<Doc, Args>(
+        access: impl Into<Access>,
+        handler: impl Handler<Args, Output: Responder + 'static> + Send + Sync,
+    ) -> Self
+    where
+        Doc: utoipa::Path + SchemaReferences + Tags<'static>,
+        Args: FromRequest + 'static,
+    {
+        let method = serde_json::json!(Doc::methods()[0]).as_str().map(str::to_uppercase).unwrap_or_default();
+        let method = method.parse().expect("utoipa names a method");
+        Self { describe: Some(super::openapi::describe::<Doc>), ..Self::new(method, Doc::path(), access, handler) }
+    }
+
+    pub(super) fn guarded(&self) -> actix_web::Route {
+        let access = self.access;
+        (self.handler)(web::method(self.method.clone()))
+            .wrap(from_fn(move |request, next| auth::guard(access, request, next)))
+    }
+}

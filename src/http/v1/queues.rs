@@ -1,0 +1,116 @@
+use actix_web::HttpResponse;
+use actix_web::web::{Data, Json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::actors::Mesh;
+use crate::api::{Claim, Claimed, Enqueued, Queue, Queues};
+use crate::http::{Body, Path, Query, RawBody, Result, Route};
+use crate::model::{NewJob, QueueName, QueueSettings, Scope, limits};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::documented::<__path_enqueue, _>(Scope::Produce, enqueue),
+        Route::documented::<__path_claim, _>(Scope::Work, claim),
+        Route::documented::<__path_list_queues, _>(Scope::Read, list_queues),
+        Route::documented::<__path_get_queue, _>(Scope::Read, get_queue),
+        Route::documented::<__path_patch_queue, _>(Scope::Admin, patch_queue),
+        Route::documented::<__path_delete_queue, _>(Scope::Admin, delete_queue),
+    ]
+}
+
+/// Told apart by their first byte, since serde's own way would re-encode the payloads.
+#[derive(ToSchema)]
+#[serde(untagged)]
+enum JobOrJobs {
+    One(Box<NewJob>),
+    Many(Vec<NewJob>),
+}
+
+impl JobOrJobs {
+    fn read(body: RawBody) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Batch(#[serde(deserialize_with = "limits::batch")] Vec<NewJob>);
+
+        match body.trimmed().first() {
+            Some(b'[') => body.json().map(|Batch(jobs)| Self::Many(jobs)),
+            _ => body.json().map(Self::One),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum EnqueuedJobOrJobs {
+    One(Enqueued),
+    Many(Vec<Enqueued>),
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Deletion {
+    /// Delete the queue's jobs too.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Enqueue a job, or an array of jobs
+///
+/// An array goes in whole or not at all. The reply comes after the commit.
+#[utoipa::path(post, path = "/v1/queues/{queue}/jobs", tag = "jobs", params(("queue" = QueueName, Path)),
+    request_body = JobOrJobs, responses((status = 201, body = EnqueuedJobOrJobs)))]
+async fn enqueue(mesh: Data<Mesh>, Path(queue): Path<QueueName>, body: RawBody) -> Result<HttpResponse> {
+    let enqueued = match JobOrJobs::read(body)? {
+        JobOrJobs::One(job) => EnqueuedJobOrJobs::One(mesh.enqueue(&queue, vec![*job]).await?[0]),
+        JobOrJobs::Many(jobs) => EnqueuedJobOrJobs::Many(mesh.enqueue(&queue, jobs).await?),
+    };
+    Ok(HttpResponse::Created().json(enqueued))
+}
+
+/// Settle finished jobs and claim more
+#[utoipa::path(post, path = "/v1/queues/{queue}/claim", tag = "leases", params(("queue" = QueueName, Path)),
+    request_body = Claim, responses((status = 200, body = Claimed)))]
+async fn claim(mesh: Data<Mesh>, Path(queue): Path<QueueName>, Body(claim): Body<Claim>) -> Result<Json<Claimed>> {
+    mesh.claim(&queue, claim).await.map(Json)
+}
+
+/// List the queues
+#[utoipa::path(get, path = "/v1/queues", tag = "queues", responses((status = 200, body = Queues)))]
+async fn list_queues(mesh: Data<Mesh>) -> Result<Json<Queues>> {
+    Ok(Json(Queues { queues: mesh.store().queues().await? }))
+}
+
+/// A queue's settings and counts
+#[utoipa::path(get, path = "/v1/queues/{queue}", tag = "queues", params(("queue" = QueueName, Path)),
+    responses((status = 200, body = Queue)))]
+async fn get_queue(mesh: Data<Mesh>, Path(queue): Path<QueueName>) -> Result<Json<Queue>> {
+    mesh.store().queue(&queue).await.map(Json)
+}
+
+/// Change a queue's settings
+///
+/// A null resets a setting. One that the config file sets is refused with `set_by_config`.
+#[utoipa::path(patch, path = "/v1/queues/{queue}", tag = "queues", params(("queue" = QueueName, Path)),
+    request_body = QueueSettings, responses((status = 200, body = Queue)))]
+async fn patch_queue(
+    mesh: Data<Mesh>,
+    Path(queue): Path<QueueName>,
+    Body(patch): Body<Map<String, Value>>,
+) -> Result<Json<Queue>> {
+    mesh.patch_queue(&queue, patch).await.map(Json)
+}
+
+/// Delete a queue
+#[utoipa::path(delete, path = "/v1/queues/{queue}", tag = "queues", params(("queue" = QueueName, Path), Deletion),
+    responses((status = 204)))]
+async fn delete_queue(
+    mesh: Data<Mesh>,
+    Path(queue): Path<QueueName>,
+    Query(deletion): Query<Deletion>,
+) -> Result<HttpResponse> {
+    mesh.delete_queue(&queue, deletion.force).await?;
+    Ok(HttpResponse::NoContent().finish())
+}

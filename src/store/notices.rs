@@ -1,0 +1,85 @@
+//! What nodes tell one another through LISTEN and NOTIFY. A notice only saves time: losing one loses nothing.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+
+use serde::{Deserialize, Serialize};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{AsyncMessage, Client, Connection, Socket};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::errors::unavailable;
+use super::{NodeId, Result, Store};
+use crate::model::{JobId, Json, QueueName};
+
+/// A place in a queue's order, at or after which a job is ready.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub queue: QueueName,
+    pub priority: i32,
+    pub id: JobId,
+}
+
+impl Position {
+    /// The first place in each queue and priority, which covers all the others.
+    pub fn earliest<'a>(places: impl IntoIterator<Item = (&'a QueueName, i32, JobId)>) -> Vec<Self> {
+        let mut earliest = BTreeMap::new();
+        for (queue, priority, id) in places {
+            earliest.entry((queue, priority)).and_modify(|first: &mut JobId| *first = id.min(*first)).or_insert(id);
+        }
+        earliest.into_iter().map(|((queue, priority), id)| Self { queue: queue.clone(), priority, id }).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
+    Ready(Position),
+    /// As `Ready`, from a node that has already told its own actors.
+    Enqueued(NodeId, Position),
+    /// A lease ended in a queue that counts slots.
+    Freed(QueueName),
+    /// The queue's settings changed, or a job in a buffer was cancelled.
+    Changed(QueueName),
+    Joined(NodeId),
+    /// A node tests whether it hears anything.
+    Probe(NodeId),
+}
+
+/// A connection of its own, outside the pool, that listens.
+pub struct Notices {
+    _client: Client,
+    connection: Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>,
+}
+
+impl Notices {
+    pub async fn next(&mut self) -> Result<Notice> {
+        loop {
+            match poll_fn(|task| self.connection.poll_message(task)).await.transpose()? {
+                // A newer node may send a kind that this one does not know.
+                Some(AsyncMessage::Notification(heard)) if let Ok(notice) = serde_json::from_str(heard.payload()) => {
+                    return Ok(notice);
+                }
+                Some(_) => {}
+                None => return Err(unavailable("it closed the listening connection")),
+            }
+        }
+    }
+}
+
+impl Store {
+    pub async fn listen(&self) -> Result<Notices> {
+        let target = self.target();
+        let (client, mut connection) = target.config.connect(target.tls.clone()).await?;
+        tokio::select! {
+            listening = client.batch_execute("listen workmesh") => listening?,
+            _ = &mut connection => return Err(unavailable("it closed the listening connection")),
+        }
+        Ok(Notices { _client: client, connection })
+    }
+
+    pub async fn notify(&self, notices: &[Notice]) -> Result<()> {
+        let notices: Vec<_> = notices.iter().map(Json::of).collect();
+        self.run("select count(pg_notify('workmesh', notice)) from unnest($1) as notice", &[&notices]).await
+    }
+}
