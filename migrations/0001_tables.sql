@@ -61,6 +61,7 @@ create table workmesh.jobs (
 
 create index jobs_in_order on workmesh.jobs (queue, lane, priority desc, id);
 create index jobs_by_due_time on workmesh.jobs (run_at) where lane = 'scheduled';
+create index jobs_retrying on workmesh.jobs (queue) where lane = 'scheduled' and lease_end is not null;
 create index jobs_by_group_in_order on workmesh.jobs (queue, lane, "group", priority desc, id) where "group" is not null;
 create index jobs_by_group_and_age on workmesh.jobs (queue, "group", id) where "group" is not null;
 

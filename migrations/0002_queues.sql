@@ -91,7 +91,9 @@ create function workmesh.describe_queues(p_queue text default null) returns seto
         'name', name,
         'settings', coalesce(settings, workmesh.with_defaults('{}')),
         'fixed', array(select jsonb_object_keys(fixed)),
-        'counts', coalesce(counts, '{}'))
+        'counts', coalesce(counts, '{}'),
+        'retrying', (counts -> 'scheduled') is not null and exists (
+            select from workmesh.jobs where jobs.queue = name and lane = 'scheduled' and lease_end is not null))
     from (select * from workmesh.queues where p_queue is null or name = p_queue) as queue full join counted using (name)
     order by name
 $$;

@@ -12,6 +12,8 @@ pub struct Queue {
     /// The settings that the config file sets, which cannot be patched.
     pub fixed: Vec<String>,
     pub counts: Counts,
+    /// Whether any scheduled job waits for a retry, as opposed to its first attempt.
+    pub retrying: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

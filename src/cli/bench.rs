@@ -81,7 +81,7 @@ async fn measure(queue: &QueueClient, args: &Args) -> anyhow::Result<Vec<Measure
         measurements
             .push(load.run("claim and complete", async |count, done| exchange(queue, count, done).await).await?);
     }
-    measurements.push(latency(queue, &job).await?);
+    measurements.push(latency(queue, &job, singles.jobs.min(LATENCY_SAMPLES)).await?);
     Ok(measurements)
 }
 
@@ -136,9 +136,9 @@ impl Load {
     }
 }
 
-async fn latency(queue: &QueueClient, job: &NewJob) -> anyhow::Result<Measurement> {
+async fn latency(queue: &QueueClient, job: &NewJob, samples: usize) -> anyhow::Result<Measurement> {
     let mut times = Vec::new();
-    for _ in 0..LATENCY_SAMPLES {
+    for _ in 0..samples {
         let mut done = Vec::new();
         let receive = async { exchange(queue, 1, &mut done).await.map(|()| Instant::now()) };
         let send = async {
@@ -152,7 +152,7 @@ async fn latency(queue: &QueueClient, job: &NewJob) -> anyhow::Result<Measuremen
         times.push(received - sent);
         exchange(queue, 0, &mut done).await?;
     }
-    Ok(Measurement::of("enqueue to a waiting worker".into(), LATENCY_SAMPLES, times))
+    Ok(Measurement::of("enqueue to a waiting worker".into(), samples, times))
 }
 
 impl Measurement {

@@ -77,7 +77,7 @@ impl Source for QueueClient {
     async fn is_drained(&self) -> Result<bool, Problem> {
         let request = self.client.request(Method::GET, &self.path).timeout(TIMEOUT);
         match self.client.call(request, Repeat::Never).await {
-            Ok(Queue { counts, .. }) => Ok(counts.ready + counts.running + counts.scheduled == 0),
+            Ok(Queue { counts, retrying, .. }) => Ok(counts.ready + counts.running == 0 && !retrying),
             Err(error) if error.code() == Some(Code::NotFound) => Ok(true),
             Err(error) => Err(error.into()),
         }

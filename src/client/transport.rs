@@ -19,7 +19,7 @@ pub const DEFAULT_URL: &str = "http://127.0.0.1:7171";
 /// How long an answer may take, beyond any `wait` that the request asks for.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// Shorter than the server's keep-alive, so that a request never meets a connection that is being closed.
-const IDLE: Duration = Duration::from_secs(3);
+const IDLE: Duration = Duration::from_secs(30);
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
     .with_max_delay(Duration::from_secs(1))

@@ -12,6 +12,8 @@ const MIB: usize = 1024 * 1024;
 pub const JSON_BYTES: usize = MIB;
 /// Arrays and objects inside one another, in a payload, result or checkpoint.
 pub const JSON_DEPTH: usize = 100;
+pub const KEY_BYTES: usize = 1024;
+pub const GROUP_BYTES: usize = 256;
 /// Jobs enqueued, claimed or settled by one request.
 pub const BATCH: usize = 10_000;
 /// One request body.

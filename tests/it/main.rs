@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod cli;
 mod database_tls;
 mod jobs;
 mod leases;
@@ -9,3 +10,4 @@ mod persistent;
 mod private_cluster;
 mod process;
 mod single_flight;
+mod watchdog;

@@ -1,32 +1,28 @@
 //! Commands that run to their end, and those that will not.
 
 use std::future::pending;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use workmesh::process::{CommandLine, Copies, Ending, Finished, Invocation, RunError, SpawnError, run};
+
+use crate::harness::{eventually, is_alive, within_patience};
 
 pub fn sh(script: &str) -> CommandLine {
     CommandLine::new("sh").args(["-c", script])
 }
 
-pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    let poll = async {
-        while !condition() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), poll).await.unwrap_or_else(|_| panic!("never happened: {what}"));
+async fn until_exists(path: PathBuf) {
+    eventually("the command starts", async || path.exists()).await;
 }
 
-/// An orphan may stay a zombie, since reaping it is up to process 1.
 pub async fn until_dead(pid: &str) {
-    let stat = format!("/proc/{}/stat", pid.trim().parse::<u32>().unwrap());
-    until("the process ends", || std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "))).await;
+    let pid = pid.trim().parse().unwrap();
+    eventually("the process ends", async || !is_alive(pid)).await;
 }
 
 async fn finish(invocation: Invocation) -> Finished {
-    tokio::time::timeout(Duration::from_secs(60), run(invocation, pending())).await.expect("it never ended").unwrap()
+    within_patience("the command ends", run(invocation, pending())).await.unwrap()
 }
 
 #[tokio::test]
@@ -60,7 +56,7 @@ async fn stopping_leaves_no_zombie_and_no_grandchild() {
     let dir = tempfile::tempdir().unwrap();
     let command = sh("trap '' TERM; sleep 600 & echo $$ $!; : > ready; wait").dir(dir.path());
     let invocation = Invocation { grace: Duration::from_millis(100), ..Invocation::new(command) };
-    let finished = run(invocation, until("it starts", || dir.path().join("ready").exists())).await.unwrap();
+    let finished = run(invocation, until_exists(dir.path().join("ready"))).await.unwrap();
     assert_eq!(finished.ending, Ending::Stopped);
     let pids = finished.stdout.message();
     let (child, grandchild) = pids.split_once(' ').unwrap();
@@ -73,7 +69,7 @@ async fn a_grandchild_has_the_grace_period_after_its_parent_has_gone() {
     let dir = tempfile::tempdir().unwrap();
     let script = "(trap 'sleep 0.1; echo tidied; exit' TERM; : > ready; while :; do sleep 0.01; done) & wait";
     let invocation = Invocation { grace: Duration::from_secs(20), ..Invocation::new(sh(script).dir(dir.path())) };
-    let finished = run(invocation, until("it starts", || dir.path().join("ready").exists())).await.unwrap();
+    let finished = run(invocation, until_exists(dir.path().join("ready"))).await.unwrap();
     assert_eq!(finished.stdout.message(), "tidied");
 }
 
@@ -90,7 +86,7 @@ async fn dropping_the_future_kills_the_group() {
     let command = sh("sleep 600 & echo $! > pid.new; mv pid.new pid; wait").dir(dir.path());
     tokio::select! {
         finished = run(Invocation::new(command), pending()) => panic!("{finished:?}"),
-        () = until("it starts", || dir.path().join("pid").exists()) => {}
+        () = until_exists(dir.path().join("pid")) => {}
     }
     until_dead(&std::fs::read_to_string(dir.path().join("pid")).unwrap()).await;
 }

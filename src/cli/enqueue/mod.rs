@@ -32,7 +32,7 @@ pub struct Args {
     /// It comes into being on first use
     queue: QueueName,
     /// One JSON value, or with --lines a string
-    #[arg(conflicts_with = "file", allow_negative_numbers = true)]
+    #[arg(conflicts_with = "file")]
     payload: Option<String>,
     /// Read this instead of standard input
     #[arg(long, short)]

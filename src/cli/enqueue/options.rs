@@ -62,7 +62,6 @@ impl Options {
 
     pub fn job(&self, value: Json) -> anyhow::Result<NewJob> {
         let mut job = if self.jobs { parse_job(&value)? } else { NewJob::new(value) };
-        check_payload(&job.payload)?;
         let filled = |own: Option<String>, flag: &Option<Pattern>| match (own, flag) {
             (None, Some(pattern)) => pattern.render(&job.payload.0, None).map(|text| Some(text.display().to_string())),
             (own, _) => Ok(own),
@@ -81,6 +80,7 @@ impl Options {
         job.on_parent_failure = job.on_parent_failure.or(self.on_parent_failure);
         job.attributes = job.attributes.or_else(|| self.attributes.clone());
         job.run = job.run.or_else(|| self.run.clone());
+        check_sizes(&job)?;
         Ok(job)
     }
 }
@@ -90,7 +90,12 @@ fn parse_job(value: &Json) -> anyhow::Result<NewJob> {
         .map_err(|error| anyhow!("not a job: {}", without_position(&error)))
 }
 
-fn check_payload(payload: &Json) -> anyhow::Result<()> {
+/// The server checks these too, but only after it has taken the batches before.
+fn check_sizes(NewJob { payload, key, group, .. }: &NewJob) -> anyhow::Result<()> {
+    for (name, text, limit) in [("key", key, limits::KEY_BYTES), ("group", group, limits::GROUP_BYTES)] {
+        let fits = text.as_ref().is_none_or(|text| (1..=limit).contains(&text.len()));
+        ensure!(fits, "the {name} must have 1 to {limit} bytes");
+    }
     let (bytes, depth) = (payload.text().len(), limits::JSON_DEPTH);
     ensure!(bytes <= limits::JSON_BYTES, "the payload has {bytes} bytes, and the limit is {}", limits::JSON_BYTES);
     ensure!(!payload.nests_deeper_than(depth), "the payload nests deeper than the limit of {depth} levels");
