@@ -36,6 +36,7 @@ impl Plan {
         let mut apps = apps::all();
         let sections = Vec::from_iter(apps.iter().map(|app| app.name()));
         let mut config = file.map_or_else(|| Ok(Config::default()), |file| Config::load(file, &sections))?;
+        config.tls.as_ref().map(http::tls::server_config).transpose()?;
         apps.iter_mut().try_for_each(|app| app.configure(&mut config))?;
         Ok(Self { config, apps: apps.into() })
     }
@@ -128,7 +129,7 @@ impl Plan {
         let server = http::serve(listener, config, mesh.clone(), self.routes(), status_fields)?;
         *started = Some((mesh, server.handle()));
         let server = actix::spawn(server);
-        println!("listening on http://{address}");
+        println!("listening on {}://{address}", if config.tls.is_some() { "https" } else { "http" });
         server.await??;
         Err(anyhow!("the HTTP server stopped"))
     }

@@ -79,6 +79,7 @@ async fn pass_on(mesh: &Mesh, notices: &mut Notices) -> anyhow::Result<Infallibl
             Notice::Ready(Position { queue, priority, id }) | Notice::Enqueued(_, Position { queue, priority, id }) => {
                 queues.wake(&queue, Wake::Ready { priority, id });
             }
+            Notice::TokensChanged => mesh.keyring().changed(),
             Notice::Freed(queue) => queues.wake(&queue, Wake::SlotFreed),
             Notice::Changed(queue) => queues.wake(&queue, Wake::SettingsChanged),
             Notice::Probe(from) if from == node.id() => {

@@ -3,6 +3,7 @@
 mod announcer;
 mod chores;
 pub mod database;
+pub mod keyring;
 mod listener;
 mod mesh;
 pub mod node;

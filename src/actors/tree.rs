@@ -2,6 +2,7 @@
 
 use super::Mesh;
 use super::chores::Chore;
+use super::keyring::KeyringReader;
 use super::listener::Listener;
 use super::node::NodeHeartbeat;
 use super::poller::Poller;
@@ -15,7 +16,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
     let supervisor = |name, subtree| Supervisor::new(name, config.supervision.policy(subtree));
 
     let core = supervisor("core", Subtree::Core)
-        .with([NodeHeartbeat::child(mesh), Listener::child(mesh), Poller::child(mesh)])
+        .with([NodeHeartbeat::child(mesh), Listener::child(mesh), Poller::child(mesh), KeyringReader::child(mesh)])
         .with(mesh.writers())
         .with([Watchdog::child(mesh.watchdog())]);
 

@@ -3,13 +3,17 @@
 mod actors;
 mod jobs;
 mod leases;
+mod nodes;
 mod problem;
 mod queues;
+mod tokens;
 
 pub use actors::{ActorReport, ActorState, Actors, MailboxReport, RestartActor};
 pub use jobs::{Affected, Enqueued, Event, Finished, Job, JobFilter, JobPage, JobQuery, Order, WaitForJobs};
 pub use leases::{
     Claim, Claimed, ClaimedJob, Complete, Fail, Heartbeat, ParentResult, Refused, Release, Renewed, Settled,
 };
+pub use nodes::{Node, Nodes};
 pub use problem::{Code, Problem};
 pub use queues::{Counts, Queue, QueueStatus, Queues, Status};
+pub use tokens::{CreatedToken, NewToken, Secret, Token, Tokens};

@@ -11,6 +11,7 @@ mod queues;
 mod serve;
 mod status;
 mod table;
+mod tokens;
 mod work;
 
 use std::process::ExitCode;
@@ -33,6 +34,7 @@ enum Command {
     Work(work::Args),
     Jobs(jobs::Args),
     Queues(queues::Args),
+    Tokens(tokens::Args),
     Status(status::Args),
     Bench(bench::Args),
     Completions(completions::Args),
@@ -47,6 +49,7 @@ impl Command {
             Self::Work(args) => work::run(args).await,
             Self::Jobs(args) => jobs::run(args).await,
             Self::Queues(args) => queues::run(args).await,
+            Self::Tokens(args) => tokens::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Completions(args) => completions::run(args),

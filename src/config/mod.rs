@@ -1,5 +1,6 @@
 //! The TOML file, checked whole before anything starts.
 
+mod network;
 mod supervision;
 
 use std::collections::BTreeMap;
@@ -12,9 +13,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 
+pub use self::network::{Network, Tls};
 pub use self::supervision::{Subtree, Supervision};
 use crate::logging;
-use crate::model::{QueueName, QueueSettings, Span};
+use crate::model::{QueueName, QueueSettings, Rate, Span};
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +25,11 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Threads that serve HTTP. By default, half the cores.
     pub http_threads: Option<NonZeroUsize>,
+    pub tls: Option<Tls>,
+    /// The proxies whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<Network>,
+    /// For each address, on the routes that anyone may call.
+    pub public_rate: Rate,
     pub database: Database,
     pub log: Log,
     pub supervision: Supervision,
@@ -67,6 +74,9 @@ impl Default for Config {
             listen: "127.0.0.1:7171".to_owned(),
             data_dir: "workmesh-data".into(),
             http_threads: None,
+            tls: None,
+            trusted_proxies: Vec::new(),
+            public_rate: Rate { limit: 600, per: Span::secs(60) },
             database: Database::default(),
             log: Log::default(),
             supervision: Supervision::default(),
@@ -98,6 +108,8 @@ impl Config {
         let mut config: Self = file.read(|section| !app_sections.contains(&section))?;
         config.file = file;
         config.data_dir = config.resolve(&config.data_dir);
+        config.tls = (config.tls.take())
+            .map(|tls| Tls { certificate: config.resolve(tls.certificate), key: config.resolve(tls.key) });
         config.check().with_context(|| format!("in the config {}", path.display()))?;
         Ok(config)
     }
@@ -113,6 +125,8 @@ impl Config {
 
     fn check(&self) -> anyhow::Result<()> {
         ensure!(self.database.checkout_timeout > Span::ZERO, "database.checkout_timeout must be longer than 0");
+        let Rate { limit, per } = self.public_rate;
+        ensure!(limit > 0 && per > Span::ZERO, "public_rate needs a limit of at least 1, and a `per` longer than 0");
         self.supervision.check()?;
         for (name, settings) in &self.queues {
             settings.check().map_err(|fault| anyhow!("queues.{name}: {fault}"))?;

@@ -6,10 +6,10 @@ mod openapi;
 mod probes;
 mod problem;
 mod route;
+pub mod tls;
 mod v1;
 
 use std::collections::HashMap;
-use std::io;
 use std::net::TcpListener;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use actix_web::dev::Server;
 use actix_web::web::{self, Data, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpServer};
 
-pub use self::auth::Auth;
+pub use self::auth::{Auth, Caller};
 pub use self::extract::{Body, Path, Query, RawBody};
 pub use self::openapi::document;
 pub use self::route::{Access, Route};
@@ -34,7 +34,7 @@ pub type StatusFields = Arc<dyn Fn(&mut serde_json::Map<String, serde_json::Valu
 
 /// The core's routes. The busiest come first, since they are matched in order.
 pub fn routes() -> Vec<Route> {
-    [v1::routes(), probes::routes(), openapi::routes()].concat()
+    [v1::routes(), probes::routes(), auth::routes(), openapi::routes()].concat()
 }
 
 /// Serves until its handle is told to stop.
@@ -44,10 +44,10 @@ pub fn serve(
     mesh: Mesh,
     routes: Vec<Route>,
     status_fields: StatusFields,
-) -> io::Result<Server> {
+) -> anyhow::Result<Server> {
     let threads =
         config.http_threads.map_or(std::thread::available_parallelism()?.get().div_ceil(2), NonZeroUsize::get);
-    let auth = Data::new(Auth::new(config));
+    let auth = Data::new(Auth::new(config, mesh.clone()));
     let (mesh, status_fields) = (Data::new(mesh), Data::new(status_fields));
     let document = Data::new(openapi::Document(document(&routes)));
     let app = move || {
@@ -68,7 +68,11 @@ pub fn serve(
         .keep_alive(Duration::from_secs(120))
         .shutdown_timeout(10)
         .disable_signals();
-    Ok(server.listen(listener)?.run())
+    let server = match &config.tls {
+        Some(files) => server.listen_rustls_0_23(listener, tls::server_config(files)?)?,
+        None => server.listen(listener)?,
+    };
+    Ok(server.run())
 }
 
 fn mount(routes: &[Route], app: &mut ServiceConfig) {

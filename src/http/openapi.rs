@@ -9,6 +9,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 
 use super::{Access, Route};
 use crate::api::Problem;
+use crate::model::Scope;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(info(title = "workmesh"), components(schemas(Problem)))]
@@ -25,16 +26,17 @@ pub fn document(routes: &[Route]) -> String {
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", token);
     for route in routes {
-        route.describe.inspect(|describe| describe(&mut document, route.access));
+        route.describe.inspect(|describe| describe(&mut document, route));
     }
     document.to_pretty_json().expect("the document is JSON") + "\n"
 }
 
-pub(super) fn describe<Doc: utoipa::Path + SchemaReferences + Tags<'static>>(document: &mut OpenApi, access: Access) {
+pub(super) fn describe<Doc: utoipa::Path + SchemaReferences + Tags<'static>>(document: &mut OpenApi, route: &Route) {
     let mut operation = Doc::operation();
     operation.tags = Some(Doc::tags().into_iter().map(str::to_owned).collect());
-    if let Access::Needs(scope) = access {
-        operation.security = Some(vec![SecurityRequirement::new("token", [scope.to_string()])]);
+    if let Access::Needs(scope) = route.access {
+        let requirement = |scope: Scope| SecurityRequirement::new("token", [scope.to_string()]);
+        operation.security = Some([scope].into_iter().chain(route.or).map(requirement).collect());
     }
     let problem = ResponseBuilder::new()
         .description("An error. 429 and 503 pass, and come with `Retry-After`.")

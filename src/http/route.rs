@@ -6,7 +6,7 @@ use actix_web::{FromRequest, Handler, Responder, web};
 use utoipa::__dev::{SchemaReferences, Tags};
 use utoipa::openapi::OpenApi;
 
-use super::auth;
+use super::auth::{self, Reach, Rule};
 use crate::model::Scope;
 
 /// Who may call a route. Every route has to say.
@@ -14,6 +14,8 @@ use crate::model::Scope;
 pub enum Access {
     /// Anyone, without a token.
     Open,
+    /// Anyone, within `public_rate`.
+    Public,
     Needs(Scope),
 }
 
@@ -28,8 +30,10 @@ pub struct Route {
     pub method: Method,
     pub path: String,
     pub access: Access,
+    pub(super) or: Option<Scope>,
+    reach: Reach,
     handler: Arc<dyn Fn(actix_web::Route) -> actix_web::Route + Send + Sync>,
-    pub(super) describe: Option<fn(&mut OpenApi, Access)>,
+    pub(super) describe: Option<fn(&mut OpenApi, &Self)>,
 }
 
 impl Route {
@@ -40,7 +44,8 @@ impl Route {
         Args: FromRequest + 'static,
     {
         let handler = Arc::new(move |route: actix_web::Route| route.to(handler.clone()));
-        Self { method, path: path.into(), access: access.into(), handler, describe: None }
+        let path = path.into();
+        Self { method, reach: Reach::of_path(&path), path, access: access.into(), or: None, handler, describe: None }
     }
 
     /// A route whose method and path are those of `#[utoipa::path]` on its handler, which defines `__path_HANDLER`.
@@ -57,9 +62,20 @@ impl Route {
         Self { describe: Some(super::openapi::describe::<Doc>), ..Self::new(method, Doc::path(), access, handler) }
     }
 
+    /// Lets a token with this other scope in as well.
+    pub fn or(self, scope: Scope) -> Self {
+        Self { or: Some(scope), ..self }
+    }
+
+    /// Lets in a token that is limited to some queues, although the path names none. The handler must ask its
+    /// [`super::Caller`] about each queue that it touches or shows.
+    pub fn checks_queues(self) -> Self {
+        Self { reach: Reach::Handler, ..self }
+    }
+
     pub(super) fn guarded(&self) -> actix_web::Route {
-        let access = self.access;
+        let rule = Rule { access: self.access, or: self.or, reach: self.reach };
         (self.handler)(web::method(self.method.clone()))
-            .wrap(from_fn(move |request, next| auth::guard(access, request, next)))
+            .wrap(from_fn(move |request, next| auth::guard(rule, request, next)))
     }
 }

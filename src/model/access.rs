@@ -45,11 +45,6 @@ impl QueuePattern {
         let between = queue.as_str().strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
         between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
     }
-
-    /// The same pattern for SQL's `LIKE`.
-    pub fn to_like(&self) -> String {
-        self.0.replace('_', "\\_").replace('*', "%")
-    }
 }
 
 impl FromStr for QueuePattern {
@@ -74,6 +69,40 @@ impl TryFrom<String> for QueuePattern {
 }
 
 impl fmt::Display for QueuePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Written like a queue's name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+#[schema(value_type = String, pattern = "^[A-Za-z0-9_-][A-Za-z0-9_.:-]{0,127}$")]
+pub struct TokenName(QueueName);
+
+impl TokenName {
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl FromStr for TokenName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        name.parse().map(Self).map_err(|fault: String| fault.replace("is not a queue name", "is not a token name"))
+    }
+}
+
+impl TryFrom<String> for TokenName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for TokenName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

@@ -6,14 +6,16 @@ mod json;
 mod lease;
 pub mod limits;
 mod queue;
+mod secret;
 mod span;
 mod supervision;
 pub mod waiting;
 
-pub use access::{Grant, QueuePattern, Scope};
+pub use access::{Grant, QueuePattern, Scope, TokenName};
 pub use job::{JobId, JobState, NewJob, OnParentFailure, Parent};
 pub use json::Json;
 pub use lease::{Lease, Outcome, Refusal, Settlement, WorkerName};
 pub use queue::{Backoff, Buffer, QueueName, QueueSettings, Rate};
+pub use secret::{Digest, random_secret};
 pub use span::Span;
 pub use supervision::{Policy, Restart, Strategy};

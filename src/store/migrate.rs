@@ -33,6 +33,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0006_settle"),
     migration!("0007_control"),
     migration!("0008_reading"),
+    migration!("0011_access"),
 ];
 
 /// `create schema if not exists` needs the right to create one even where it exists, so this looks first.

@@ -18,6 +18,7 @@ mod reading;
 mod refill;
 mod settle;
 pub mod target;
+mod tokens;
 mod upkeep;
 
 pub use control::Action;
@@ -28,6 +29,7 @@ pub use param::{Param, PgType};
 pub use pool::Store;
 pub use refill::{Leased, Refill, Refilled, Slot, Summary};
 pub use settle::Verdict;
+pub use tokens::Credentials;
 pub use upkeep::{NodeId, Reaped};
 
 pub type Result<T> = std::result::Result<T, crate::api::Problem>;

@@ -41,6 +41,7 @@ pub enum Notice {
     Freed(QueueName),
     /// The queue's settings changed, or a job in a buffer was cancelled.
     Changed(QueueName),
+    TokensChanged,
     Joined(NodeId),
     /// A node tests whether it hears anything.
     Probe(NodeId),

@@ -2,6 +2,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Result, Store};
+use crate::api::Node;
 use crate::model::QueueName;
 
 /// One run of one server. A restart gets a new one.
@@ -52,6 +53,12 @@ impl Store {
         let (queues, workers): (Vec<_>, Vec<_>) = workers.iter().map(|(queue, worker)| (queue, worker)).unzip();
         let sql = "select workmesh.node_heartbeat($1, $2, $3, $4, $5, $6)";
         self.count(sql, &[&node.0, &name, &env!("CARGO_PKG_VERSION"), &is_listening, &queues, &workers]).await
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        let sql = "select to_json(node)::text from (
+            select *, seen_at > now() - interval '10 seconds' as alive from workmesh.nodes order by name, started_at) as node";
+        self.parsed(sql, &[]).await
     }
 
     pub async fn node_left(&self, node: NodeId) -> Result<()> {

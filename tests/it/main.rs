@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod access;
 mod cli;
 mod database_tls;
 mod jobs;
@@ -9,5 +10,7 @@ mod leases;
 mod persistent;
 mod private_cluster;
 mod process;
+mod server_tls;
+mod sign_in;
 mod single_flight;
 mod watchdog;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::announcer::Announce;
+use super::keyring::Keyring;
 use super::node::Node;
 use super::queue::Directory;
 use super::watchdog::Watchdog;
@@ -29,6 +30,7 @@ struct Parts {
     store: Store,
     root: Supervisor,
     node: Node,
+    keyring: Keyring,
     queues: Directory,
     watchers: Watchers,
     watchdog: Mailbox<Watchdog>,
@@ -45,6 +47,7 @@ impl Mesh {
     /// Only addresses: nothing runs until [`super::tree::mesh`] is added to `root`.
     pub fn new(store: Store, root: Supervisor, config: &Config, node_name: String) -> Self {
         Self(Arc::new(Parts {
+            keyring: Keyring::new(store.clone()),
             store,
             root,
             node: Node::new(node_name),
@@ -81,6 +84,10 @@ impl Mesh {
 
     pub fn node(&self) -> &Node {
         &self.0.node
+    }
+
+    pub fn keyring(&self) -> &Keyring {
+        &self.0.keyring
     }
 
     pub fn queues(&self) -> &Directory {

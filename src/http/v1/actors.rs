@@ -1,8 +1,9 @@
+use actix_web::HttpRequest;
 use actix_web::web::{Data, Json};
 
 use crate::actors::Mesh;
 use crate::api::{Actors, Problem, RestartActor};
-use crate::http::{Body, Result, Route};
+use crate::http::{Body, Caller, Result, Route};
 use crate::model::Scope;
 
 pub(super) fn routes() -> Vec<Route> {
@@ -23,7 +24,13 @@ async fn list_actors(mesh: Data<Mesh>) -> Json<Actors> {
 /// Its supervisor's strategy applies, and its restart budget does not. The reply is the tree afterwards.
 #[utoipa::path(post, path = "/v1/actors/restart", tag = "node", request_body = RestartActor,
     responses((status = 200, body = Actors)))]
-async fn restart_actor(mesh: Data<Mesh>, Body(RestartActor { name }): Body<RestartActor>) -> Result<Json<Actors>> {
+async fn restart_actor(
+    mesh: Data<Mesh>,
+    caller: Caller,
+    request: HttpRequest,
+    Body(RestartActor { name }): Body<RestartActor>,
+) -> Result<Json<Actors>> {
+    caller.audit(&request, name.chars().take(200).collect::<String>());
     match mesh.root().restart(&name).await {
         true => Ok(list_actors(mesh).await),
         false => Err(Problem::not_found(format_args!("actor {name:?} under the root"))),

@@ -1,21 +1,21 @@
 use actix_web::web::{Data, Json};
-use actix_web::{HttpRequest, HttpResponse};
+use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::actors::Mesh;
 use crate::api::{Affected, Finished, Job, JobFilter, JobPage, JobQuery, Problem, WaitForJobs};
-use crate::http::{Body, Path, Query, Result, Route};
+use crate::http::{Body, Caller, Path, Query, Result, Route};
 use crate::model::{JobId, Scope, Span, limits};
 use crate::store::Action;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::documented::<__path_list_jobs, _>(Scope::Read, list_jobs),
-        Route::documented::<__path_wait_for_jobs, _>(Scope::Read, wait_for_jobs),
-        Route::documented::<__path_cancel_jobs, _>(Scope::Admin, cancel_jobs),
-        Route::documented::<__path_retry_jobs, _>(Scope::Admin, retry_jobs),
-        Route::documented::<__path_delete_jobs, _>(Scope::Admin, delete_jobs),
+        Route::documented::<__path_list_jobs, _>(Scope::Read, list_jobs).checks_queues(),
+        Route::documented::<__path_wait_for_jobs, _>(Scope::Read, wait_for_jobs).checks_queues(),
+        Route::documented::<__path_cancel_jobs, _>(Scope::Admin, cancel_jobs).checks_queues(),
+        Route::documented::<__path_retry_jobs, _>(Scope::Admin, retry_jobs).checks_queues(),
+        Route::documented::<__path_delete_jobs, _>(Scope::Admin, delete_jobs).checks_queues(),
         Route::documented::<__path_get_job, _>(Scope::Read, get_job),
         Route::documented::<__path_delete_job, _>(Scope::Admin, delete_job),
         Route::documented::<__path_cancel_job, _>(Scope::Admin, cancel_job),
@@ -34,11 +34,13 @@ struct Waiting {
 
 /// List jobs
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(JobFilter, JobQuery), responses((status = 200, body = JobPage)))]
-async fn list_jobs(mesh: Data<Mesh>, request: HttpRequest) -> Result<Json<JobPage>> {
+async fn list_jobs(mesh: Data<Mesh>, caller: Caller, request: HttpRequest) -> Result<Json<JobPage>> {
     let is_paging = |pair: &&str| matches!(pair.split('=').next(), Some("cursor" | "limit" | "order"));
     let is_given = |pair: &&str| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty());
     let (paging, filter): (Vec<_>, Vec<_>) = request.query_string().split('&').filter(is_given).partition(is_paging);
-    mesh.store().list(&Query::parse(&filter.join("&"))?, &Query::parse(&paging.join("&"))?).await.map(Json)
+    let filter = Query::parse(&filter.join("&"))?;
+    caller.may_filter(&filter)?;
+    mesh.store().list(&filter, &Query::parse(&paging.join("&"))?).await.map(Json)
 }
 
 /// A job, with its history and why it waits
@@ -60,6 +62,7 @@ async fn get_job(
     responses((status = 200, body = Finished)))]
 async fn wait_for_jobs(
     mesh: Data<Mesh>,
+    caller: Caller,
     Body(WaitForJobs { mut ids, wait }): Body<WaitForJobs>,
 ) -> Result<Json<Finished>> {
     if ids.len() > limits::PAGE {
@@ -67,11 +70,15 @@ async fn wait_for_jobs(
     }
     ids.sort_unstable();
     ids.dedup();
+    caller.may_reach_jobs(mesh.store(), &ids).await?;
     let ended = mesh.wait_for(&ids, wait).await?;
     let mut finished = Finished { jobs: Vec::new(), missing: Vec::new() };
     for (id, job) in ended.iter().zip(mesh.store().describe(&ended).await?) {
         match job {
-            Some(job) => finished.jobs.extend(job.state.is_finished().then_some(job)),
+            Some(job) => {
+                caller.may_reach(&job.queue)?;
+                finished.jobs.extend(job.state.is_finished().then_some(job));
+            }
             None => finished.missing.push(*id),
         }
     }
@@ -108,8 +115,8 @@ async fn delete_job(mesh: Data<Mesh>, Path(id): Path<JobId>) -> Result<HttpRespo
 /// Cancel the jobs that meet a filter
 #[utoipa::path(post, path = "/v1/jobs/cancel", tag = "jobs", request_body = JobFilter,
     responses((status = 200, body = Affected)))]
-async fn cancel_jobs(mesh: Data<Mesh>, Body(filter): Body<JobFilter>) -> Result<Json<Affected>> {
-    act_on_all(&mesh, Action::Cancel, filter).await
+async fn cancel_jobs(mesh: Data<Mesh>, request: HttpRequest, Body(filter): Body<JobFilter>) -> Result<Json<Affected>> {
+    act_on_all(&mesh, request, Action::Cancel, filter).await
 }
 
 /// Retry the jobs that meet a filter
@@ -117,18 +124,21 @@ async fn cancel_jobs(mesh: Data<Mesh>, Body(filter): Body<JobFilter>) -> Result<
 /// Without a `state`, the failed ones.
 #[utoipa::path(post, path = "/v1/jobs/retry", tag = "jobs", request_body = JobFilter,
     responses((status = 200, body = Affected)))]
-async fn retry_jobs(mesh: Data<Mesh>, Body(filter): Body<JobFilter>) -> Result<Json<Affected>> {
-    act_on_all(&mesh, Action::Retry, filter).await
+async fn retry_jobs(mesh: Data<Mesh>, request: HttpRequest, Body(filter): Body<JobFilter>) -> Result<Json<Affected>> {
+    act_on_all(&mesh, request, Action::Retry, filter).await
 }
 
 /// Delete the jobs that meet a filter
 #[utoipa::path(post, path = "/v1/jobs/delete", tag = "jobs", request_body = JobFilter,
     responses((status = 200, body = Affected)))]
-async fn delete_jobs(mesh: Data<Mesh>, Body(filter): Body<JobFilter>) -> Result<Json<Affected>> {
-    act_on_all(&mesh, Action::Delete, filter).await
+async fn delete_jobs(mesh: Data<Mesh>, request: HttpRequest, Body(filter): Body<JobFilter>) -> Result<Json<Affected>> {
+    act_on_all(&mesh, request, Action::Delete, filter).await
 }
 
-async fn act_on_all(mesh: &Mesh, action: Action, filter: JobFilter) -> Result<Json<Affected>> {
+async fn act_on_all(mesh: &Mesh, request: HttpRequest, action: Action, filter: JobFilter) -> Result<Json<Affected>> {
+    let caller = Caller::extract(&request).await?;
+    caller.may_filter(&filter)?;
+    caller.audit(&request, serde_json::json!(filter));
     let is_blank = |text: &Option<String>| text.as_deref() == Some("");
     if filter == JobFilter::default() || is_blank(&filter.error) || is_blank(&filter.search) {
         return Err(Problem::invalid(

@@ -2,7 +2,7 @@ use actix_web::web::{Data, Json};
 
 use crate::actors::Mesh;
 use crate::api::{Complete, Fail, Heartbeat, Problem, Release, Renewed, Settled};
-use crate::http::{Body, Path, Result, Route};
+use crate::http::{Body, Caller, Path, Result, Route};
 use crate::model::{Lease, Scope};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -20,7 +20,13 @@ pub(super) fn routes() -> Vec<Route> {
 /// accepted as long as nobody else has been given the job; otherwise the reply is 409 `lease_lost`.
 #[utoipa::path(post, path = "/v1/leases/{lease}/complete", tag = "leases", params(("lease" = Lease, Path)),
     request_body = Complete, responses((status = 200, body = Settled)))]
-async fn complete(mesh: Data<Mesh>, Path(lease): Path<Lease>, Body(body): Body<Complete>) -> Result<Json<Settled>> {
+async fn complete(
+    mesh: Data<Mesh>,
+    caller: Caller,
+    Path(lease): Path<Lease>,
+    Body(body): Body<Complete>,
+) -> Result<Json<Settled>> {
+    caller.may_enqueue(mesh.store(), &body.enqueue).await?;
     let enqueued = mesh.complete(agreed(lease, body.lease)?, body).await?;
     Ok(Json(Settled { id: lease.job, enqueued }))
 }

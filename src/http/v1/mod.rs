@@ -3,10 +3,12 @@
 mod actors;
 mod jobs;
 mod leases;
+mod nodes;
 mod queues;
+mod tokens;
 
 use super::Route;
 
 pub(super) fn routes() -> Vec<Route> {
-    [queues::routes(), leases::routes(), jobs::routes(), actors::routes()].concat()
+    [queues::routes(), leases::routes(), jobs::routes(), actors::routes(), nodes::routes(), tokens::routes()].concat()
 }

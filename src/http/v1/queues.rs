@@ -1,20 +1,21 @@
-use actix_web::HttpResponse;
 use actix_web::web::{Data, Json};
+use actix_web::{HttpRequest, HttpResponse};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::Mesh;
 use crate::api::{Claim, Claimed, Enqueued, Queue, Queues};
-use crate::http::{Body, Path, Query, RawBody, Result, Route};
+use crate::http::{Body, Caller, Path, Query, RawBody, Result, Route};
 use crate::model::{NewJob, QueueName, QueueSettings, Scope, limits};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::documented::<__path_enqueue, _>(Scope::Produce, enqueue),
         Route::documented::<__path_claim, _>(Scope::Work, claim),
-        Route::documented::<__path_list_queues, _>(Scope::Read, list_queues),
-        Route::documented::<__path_get_queue, _>(Scope::Read, get_queue),
+        Route::documented::<__path_list_queues, _>(Scope::Read, list_queues).checks_queues(),
+        // A worker that drains a queue has to see when it is empty.
+        Route::documented::<__path_get_queue, _>(Scope::Read, get_queue).or(Scope::Work),
         Route::documented::<__path_patch_queue, _>(Scope::Admin, patch_queue),
         Route::documented::<__path_delete_queue, _>(Scope::Admin, delete_queue),
     ]
@@ -29,6 +30,13 @@ enum JobOrJobs {
 }
 
 impl JobOrJobs {
+    fn as_slice(&self) -> &[NewJob] {
+        match self {
+            Self::One(job) => std::slice::from_ref(job),
+            Self::Many(jobs) => jobs,
+        }
+    }
+
     fn read(body: RawBody) -> Result<Self> {
         #[derive(Deserialize)]
         #[serde(transparent)]
@@ -62,8 +70,15 @@ struct Deletion {
 /// An array goes in whole or not at all. The reply comes after the commit.
 #[utoipa::path(post, path = "/v1/queues/{queue}/jobs", tag = "jobs", params(("queue" = QueueName, Path)),
     request_body = JobOrJobs, responses((status = 201, body = EnqueuedJobOrJobs)))]
-async fn enqueue(mesh: Data<Mesh>, Path(queue): Path<QueueName>, body: RawBody) -> Result<HttpResponse> {
-    let enqueued = match JobOrJobs::read(body)? {
+async fn enqueue(
+    mesh: Data<Mesh>,
+    caller: Caller,
+    Path(queue): Path<QueueName>,
+    body: RawBody,
+) -> Result<HttpResponse> {
+    let jobs = JobOrJobs::read(body)?;
+    caller.may_enqueue(mesh.store(), jobs.as_slice()).await?;
+    let enqueued = match jobs {
         JobOrJobs::One(job) => EnqueuedJobOrJobs::One(mesh.enqueue(&queue, vec![*job]).await?[0]),
         JobOrJobs::Many(jobs) => EnqueuedJobOrJobs::Many(mesh.enqueue(&queue, jobs).await?),
     };
@@ -73,14 +88,22 @@ async fn enqueue(mesh: Data<Mesh>, Path(queue): Path<QueueName>, body: RawBody) 
 /// Settle finished jobs and claim more
 #[utoipa::path(post, path = "/v1/queues/{queue}/claim", tag = "leases", params(("queue" = QueueName, Path)),
     request_body = Claim, responses((status = 200, body = Claimed)))]
-async fn claim(mesh: Data<Mesh>, Path(queue): Path<QueueName>, Body(claim): Body<Claim>) -> Result<Json<Claimed>> {
-    mesh.claim(&queue, claim).await.map(Json)
+async fn claim(
+    mesh: Data<Mesh>,
+    caller: Caller,
+    Path(queue): Path<QueueName>,
+    Body(claim): Body<Claim>,
+) -> Result<Json<Claimed>> {
+    caller.may_enqueue(mesh.store(), claim.complete.iter().flat_map(|entry| &entry.enqueue)).await?;
+    mesh.claim(&queue, Claim { worker: caller.worker(claim.worker), ..claim }).await.map(Json)
 }
 
 /// List the queues
 #[utoipa::path(get, path = "/v1/queues", tag = "queues", responses((status = 200, body = Queues)))]
-async fn list_queues(mesh: Data<Mesh>) -> Result<Json<Queues>> {
-    Ok(Json(Queues { queues: mesh.store().queues().await? }))
+async fn list_queues(mesh: Data<Mesh>, caller: Caller) -> Result<Json<Queues>> {
+    let mut queues = mesh.store().queues().await?;
+    queues.retain(|queue| caller.grant().covers(&queue.name));
+    Ok(Json(Queues { queues }))
 }
 
 /// A queue's settings and counts
@@ -97,10 +120,14 @@ async fn get_queue(mesh: Data<Mesh>, Path(queue): Path<QueueName>) -> Result<Jso
     request_body = QueueSettings, responses((status = 200, body = Queue)))]
 async fn patch_queue(
     mesh: Data<Mesh>,
+    caller: Caller,
+    request: HttpRequest,
     Path(queue): Path<QueueName>,
     Body(patch): Body<Map<String, Value>>,
 ) -> Result<Json<Queue>> {
-    mesh.patch_queue(&queue, patch).await.map(Json)
+    let patched = mesh.patch_queue(&queue, patch.clone()).await?;
+    caller.audit(&request, Value::Object(patch));
+    Ok(Json(patched))
 }
 
 /// Delete a queue
