@@ -57,14 +57,16 @@ $$;
 
 -- A group's oldest live job, whatever its state.
 create function workmesh.group_head(p_queue text, p_group text)
-returns table (id bigint, priority int, state workmesh.state) language sql stable as $$
-    select id, priority, state from workmesh.jobs where queue = p_queue and workmesh.probe("group", p_group)
+returns table (id bigint, priority int, state workmesh.state, fence bigint) language sql stable as $$
+    select id, priority, state, fence from workmesh.jobs where queue = p_queue and workmesh.probe("group", p_group)
     order by "group", id limit 1
 $$;
 
 -- The groups named after `p_after`, up to `p_until`, that can start a job now: how many, and in order, which.
-create function workmesh.open_groups(p_queue text, p_after text, p_until text, p_limit int, p_wanted int)
-returns table (name text, room bigint, head_priority int, head_id bigint) language plpgsql stable as $$
+-- With `p_repeats`, a head that has had a lease before may start although later jobs of its group still run.
+create function workmesh.open_groups(
+    p_queue text, p_after text, p_until text, p_limit int, p_wanted int, p_repeats boolean default false
+) returns table (name text, room bigint, head_priority int, head_id bigint) language plpgsql stable as $$
 begin
     return query
         with recursive walk (name, is_group) as (
@@ -83,7 +85,8 @@ begin
             left join lateral (
                 select * from workmesh.group_head(p_queue, walk.name) where p_limit = 1 limit 1
             ) as head on true
-        where is_group and coalesce(running.jobs < p_limit, true) and coalesce(head.state = 'ready', true)
+        where is_group and coalesce(head.state = 'ready', true)
+            and (coalesce(running.jobs < p_limit, true) or p_repeats and head.fence is not null)
         limit p_wanted;
 end $$;
 
@@ -151,6 +154,42 @@ begin
     return query select * from unnest(v_places, v_bytes);
 end $$;
 
+-- As `pick_from_groups`, for one claim that will work through its jobs in order. It gets a run of jobs from the head
+-- of each group. Of the next few groups in turn, those that have waited longest go first.
+create function workmesh.pick_runs(p_queue text, p_wanted int) returns table (place tid, bytes int) language plpgsql as $$
+declare
+    v_last text := (select last_group from workmesh.gates where queue = p_queue);
+    v_choice int := greatest(p_wanted, 16);
+    v_names text[];
+begin
+    select array_agg(name order by (select run_at from workmesh.jobs where id = head_id), head_id),
+        (array_agg(name))[count(*)]
+    into v_names, v_last
+    from (
+        select * from workmesh.open_groups(p_queue, v_last, null, 1, v_choice, true)
+        union all
+        select * from workmesh.open_groups(p_queue, '', v_last, 1, v_choice, true)
+        limit v_choice
+    ) as open;
+    update workmesh.gates set last_group = v_last where queue = p_queue and last_group <> v_last;
+
+    return query
+        select job.* from unnest(v_names) as name, lateral (
+            select id from (
+                select id, bool_and(state = 'ready' and (fence is not null or running.jobs = 0))
+                    over (rows unbounded preceding) as is_in_run
+                from workmesh.group_running(p_queue, name, 1) as running, lateral (
+                    select id, state, fence from workmesh.jobs where queue = p_queue and workmesh.probe("group", name)
+                    order by "group", id limit p_wanted) as front
+            ) as marked where is_in_run
+        ) as run, lateral (
+            select ctid, octet_length(payload) from workmesh.jobs where id = run.id and state = 'ready' for no key update
+        ) as job
+        union all
+        select * from workmesh.pick_from_line(p_queue, p_wanted)
+        limit p_wanted;
+end $$;
+
 -- Locks the queue's gate, and returns how many more jobs its limits let start. It counts in statements after the lock:
 -- one that waited for it would still see the counts from before.
 create function workmesh.enter_gate(p_queue text, p_settings jsonb) returns bigint language plpgsql as $$
@@ -207,11 +246,13 @@ end $$;
 -- Leases jobs to slots. A slot is a fence, a worker and a lease time (null: the queue's; infinity: it never expires).
 -- The first `p_demand` slots belong to claims. The rest fill a buffer, so their leases are `p_hold` longer.
 -- With `p_thorough`, coming up short sends the search back to the start, past the cursor.
+-- With `p_in_runs`, the slots are one claim's, and it takes runs from ordered groups.
 --
 -- A row per job, and a last one that holds only `summary`.
 create function workmesh.refill(
     p_queue text, p_node bigint, p_fences bigint[], p_workers text[], p_lease_times float8[], p_demand int,
-    p_hold float8, p_priorities int[], p_from bigint[], p_below bigint, p_thorough boolean, p_patience float8
+    p_hold float8, p_priorities int[], p_from bigint[], p_below bigint, p_thorough boolean, p_patience float8,
+    p_in_runs boolean default false
 ) returns table (
     job_id bigint, job_fence bigint, job_priority int, job_attempt int, job_payload text, job_checkpoint text,
     job_lease_until timestamptz, job_lease_for float8, job_timeout float8, job_group text, job_attributes text,
@@ -251,7 +292,9 @@ begin
                 where not v_grouped
                 union all
                 select * from workmesh.pick_from_groups(p_queue, v_wanted, (v_settings -> 'group_concurrency')::int)
-                where v_grouped
+                where v_grouped and not p_in_runs
+                union all
+                select * from workmesh.pick_runs(p_queue, v_wanted) where v_grouped and p_in_runs
             ) as picked
         ) as weighed;
         exit when v_picked = v_wanted or v_rewound or not p_thorough;

@@ -21,21 +21,26 @@ impl Arrival {
             return Err(Problem::too_large(format_args!("a batch has at most {} jobs", limits::BATCH)));
         }
         let is_batch = jobs.len() > 1;
-        let arrival = |(place, mut job): (usize, NewJob)| {
+        let arrival = |(place, job): (usize, NewJob)| {
             let checked = match is_batch {
                 true => job.payload.check(format_args!("[{place}]: the payload")),
                 false => job.payload.check("the payload"),
             };
             checked.map_err(Problem::too_large)?;
-            let queue = job.queue.take().or_else(|| queue.cloned());
-            if !job.has_options() {
-                return Ok(Self { queue, payload: job.payload, options: None, ready_at: Some(0) });
-            }
-            let payload = mem::take(&mut job.payload);
-            let ready_at = job.delay.is_none_or(|delay| delay == Span::ZERO).then(|| job.priority.unwrap_or(0));
-            Ok(Self { queue, payload, options: Some(Json::of(&job)), ready_at })
+            Ok(Self::of(queue, job))
         };
         jobs.into_iter().enumerate().map(arrival).collect()
+    }
+
+    /// For a caller that has bounded the payload itself.
+    pub fn of(queue: Option<&QueueName>, mut job: NewJob) -> Self {
+        let queue = job.queue.take().or_else(|| queue.cloned());
+        if !job.has_options() {
+            return Self { queue, payload: job.payload, options: None, ready_at: Some(0) };
+        }
+        let payload = mem::take(&mut job.payload);
+        let ready_at = job.delay.is_none_or(|delay| delay == Span::ZERO).then(|| job.priority.unwrap_or(0));
+        Self { queue, payload, options: Some(Json::of(&job)), ready_at }
     }
 
     pub fn bytes(&self) -> usize {

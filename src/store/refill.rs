@@ -32,6 +32,8 @@ pub struct Refill {
     pub below: i64,
     /// Search from the start before coming up short.
     pub thorough: bool,
+    /// The demand is one claim's, and it takes several jobs from each ordered group.
+    pub in_runs: bool,
 }
 
 #[derive(Debug)]
@@ -66,17 +68,17 @@ pub struct Summary {
     pub retry_in: Option<f64>,
 }
 
-const REFILL: &str = "select * from workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+const REFILL: &str = "select * from workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
 
 /// The new jobs are the mark to search from.
 const ADD_AND_REFILL: &str = "select refill.*, case when summary is not null then added.ids end
-    from workmesh.add_jobs($13, $14) as added,
+    from workmesh.add_jobs($14, $15) as added,
         workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8 || 0, $9 || added.ids[1], $10, $11, $12)";
 
 impl Store {
     /// Leases jobs. Any `arrivals`, which must have no options, are enqueued first, under the same commit.
     pub async fn refill(&self, refill: &Refill, arrivals: &[Arrival]) -> Result<Refilled> {
-        let Refill { queue, node, demand, fences, hold, marks, below, thorough } = refill;
+        let Refill { queue, node, demand, fences, hold, marks, below, thorough, in_runs } = refill;
         let never_or_secs = |span: Span| if span == Span::MAX { f64::INFINITY } else { span.as_secs_f64() };
         let workers: Vec<_> = demand.iter().map(|slot| slot.worker.as_ref()).collect();
         let lease_times: Vec<_> = demand.iter().map(|slot| slot.lease_for.map(never_or_secs)).collect();
@@ -96,11 +98,12 @@ impl Store {
             below,
             thorough,
             &patience,
+            in_runs,
             &queues,
             &payloads,
         ];
         let mut rows = match arrivals {
-            [] => self.query(REFILL, &params[..12]).await?,
+            [] => self.query(REFILL, &params[..13]).await?,
             _ => self.query(ADD_AND_REFILL, &params).await?,
         };
         let last = rows.pop().ok_or_else(|| internal("a refill without a summary"))?;

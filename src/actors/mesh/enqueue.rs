@@ -15,7 +15,11 @@ const MOST_OFFERED_BYTES: usize = 64 * 1024;
 impl Mesh {
     /// Commits all of the jobs or none.
     pub async fn enqueue(&self, queue: &QueueName, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
-        let request = Arrival::all(Some(queue), jobs)?;
+        self.admit(queue, Arrival::all(Some(queue), jobs)?).await
+    }
+
+    /// As [`Self::enqueue`], for jobs whose sizes have been checked.
+    pub async fn admit(&self, queue: &QueueName, request: Vec<Arrival>) -> Result<Vec<Enqueued>> {
         let time_to_write = time_to_write::<Enqueue>(&request);
         let (writer, is_offered) = match &request[..] {
             _ if request.iter().any(|job| job.options.is_some()) => (&self.0.other_enqueues, false),

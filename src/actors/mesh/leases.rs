@@ -52,10 +52,27 @@ impl Mesh {
 
     /// Leases up to `max` jobs, waiting up to `wait` for the first. Dropping the call leaves no job leased.
     pub async fn take(&self, queue: &QueueName, max: usize, wait: Span, slot: Slot) -> Result<Vec<ClaimedJob>> {
+        self.lease(queue, max, wait, slot, false).await
+    }
+
+    /// As [`Self::take`], for a runner that works through what it gets in order. It may get several jobs of one group,
+    /// oldest first, and the group then waits for all of them.
+    pub async fn take_runs(&self, queue: &QueueName, max: usize, wait: Span, slot: Slot) -> Result<Vec<ClaimedJob>> {
+        self.lease(queue, max, wait, slot, true).await
+    }
+
+    async fn lease(
+        &self,
+        queue: &QueueName,
+        max: usize,
+        wait: Span,
+        slot: Slot,
+        in_runs: bool,
+    ) -> Result<Vec<ClaimedJob>> {
         let (wait, lease_for, arrived) = (bounded(wait), slot.lease_for, Instant::now());
         let (reply, answer) = oneshot::channel();
         let max = max.clamp(1, limits::BATCH);
-        self.queues().tell(self, queue, Waiter { max, slot, arrived, deadline: arrived + wait, reply })?;
+        self.queues().tell(self, queue, Waiter { max, slot, in_runs, arrived, deadline: arrived + wait, reply })?;
         let answer = self.in_time(wait, async { answer.await.or(Err(Problem::from(MailboxError::Down)))? });
         let parcel = tokio::select! {
             biased;

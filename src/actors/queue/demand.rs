@@ -13,6 +13,8 @@ use crate::supervision::Reply;
 pub struct Waiter {
     pub max: usize,
     pub slot: Slot,
+    /// It takes several jobs from each ordered group. A run must not be split, so it gets a refill to itself.
+    pub in_runs: bool,
     pub arrived: Instant,
     pub deadline: Instant,
     pub reply: Reply<Result<Parcel, Problem>>,
@@ -66,9 +68,10 @@ impl Demand {
     pub fn start_serving(&mut self, enough: usize, now: Instant) -> Vec<Slot> {
         let mut slots = Vec::new();
         while slots.len() < enough
+            && !self.is_serving_runs()
             && let Some(waiter) = self.next()
         {
-            if slots.len() + waiter.max > limits::BATCH {
+            if slots.len() + waiter.max > limits::BATCH || waiter.in_runs && !slots.is_empty() {
                 self.put_back(vec![waiter], now);
                 break;
             }
@@ -76,6 +79,10 @@ impl Demand {
             self.serving.push(waiter);
         }
         slots
+    }
+
+    pub fn is_serving_runs(&self) -> bool {
+        self.serving.first().is_some_and(|waiter| waiter.in_runs)
     }
 
     pub fn stop_serving(&mut self) -> Vec<Waiter> {

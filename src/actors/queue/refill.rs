@@ -120,6 +120,7 @@ impl Queue {
             marks: cursor.marks(),
             below: cursor.below(),
             thorough,
+            in_runs: self.demand.is_serving_runs(),
         };
         (self.search.is_in_flight, self.search.may_find) = (true, false);
 
