@@ -117,6 +117,7 @@ impl Plan {
         self.wait_for_database(&store).await?;
         store.migrate(&self.migrations()).await?;
         store.configure_queues(&config.suggested, &config.queues).await?;
+        store.configure_schedules(&config.schedules).await?;
 
         let address = listener.local_addr()?;
         let name = format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), address.port());

@@ -7,6 +7,7 @@ use super::listener::Listener;
 use super::node::NodeHeartbeat;
 use super::poller::Poller;
 use super::reaper::Reaper;
+use super::scheduler::Scheduler;
 use super::watchdog::Watchdog;
 use crate::config::{Config, Subtree};
 use crate::supervision::{Child, Supervisor};
@@ -24,7 +25,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
 
     let chores = [Chore::Promoter, Chore::Linker, Chore::Tally, Chore::Retention, Chore::Roster];
     let upkeep = supervisor("upkeep", Subtree::Upkeep)
-        .with([Reaper::child(mesh)])
+        .with([Reaper::child(mesh), Scheduler::child(mesh)])
         .with(chores.map(|chore| chore.child(mesh)))
         .with(of_apps);
 

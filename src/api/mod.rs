@@ -6,6 +6,7 @@ mod leases;
 mod nodes;
 mod problem;
 mod queues;
+mod schedules;
 mod tokens;
 
 pub use actors::{ActorReport, ActorState, Actors, MailboxReport, RestartActor};
@@ -16,4 +17,5 @@ pub use leases::{
 pub use nodes::{Node, Nodes};
 pub use problem::{Code, Problem};
 pub use queues::{Counts, Queue, QueueStatus, Queues, Status};
+pub use schedules::{Schedule, Schedules};
 pub use tokens::{CreatedToken, NewToken, Secret, Token, Tokens};

@@ -8,6 +8,7 @@ mod enqueue;
 mod jobs;
 mod output;
 mod queues;
+mod schedules;
 mod serve;
 mod status;
 mod table;
@@ -35,6 +36,7 @@ enum Command {
     Jobs(jobs::Args),
     Queues(queues::Args),
     Tokens(tokens::Args),
+    Schedules(schedules::Args),
     Status(status::Args),
     Bench(bench::Args),
     Completions(completions::Args),
@@ -50,6 +52,7 @@ impl Command {
             Self::Jobs(args) => jobs::run(args).await,
             Self::Queues(args) => queues::run(args).await,
             Self::Tokens(args) => tokens::run(args).await,
+            Self::Schedules(args) => schedules::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Completions(args) => completions::run(args),

@@ -16,6 +16,7 @@ use toml::de::{DeTable, Deserializer};
 pub use self::network::{Network, Tls};
 pub use self::supervision::{Subtree, Supervision};
 use crate::logging;
+use crate::model::schedule::{ScheduleDefinition, ScheduleName};
 use crate::model::{QueueName, QueueSettings, Rate, Span};
 
 #[derive(Clone, Deserialize)]
@@ -34,6 +35,8 @@ pub struct Config {
     pub log: Log,
     pub supervision: Supervision,
     pub queues: BTreeMap<QueueName, QueueSettings>,
+    #[serde(deserialize_with = "entries_as_json")]
+    pub schedules: BTreeMap<ScheduleName, ScheduleDefinition>,
 
     /// Settings that a runner or an application gives its queue, and which the file or a patch can override.
     #[serde(skip)]
@@ -81,6 +84,7 @@ impl Default for Config {
             log: Log::default(),
             supervision: Supervision::default(),
             queues: BTreeMap::new(),
+            schedules: BTreeMap::new(),
             suggested: BTreeMap::new(),
             token: None,
             file: File::default(),
@@ -131,8 +135,31 @@ impl Config {
         for (name, settings) in &self.queues {
             settings.check().map_err(|fault| anyhow!("queues.{name}: {fault}"))?;
         }
+        for (name, schedule) in &self.schedules {
+            schedule.first_tick(jiff::Timestamp::now()).map_err(|fault| anyhow!("schedules.{name}: {fault}"))?;
+        }
         Ok(())
     }
+}
+
+/// For tables that hold a payload, which only a JSON reader can keep as text.
+fn entries_as_json<'de, D, K, T>(deserializer: D) -> Result<BTreeMap<K, T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    K: Deserialize<'de> + Ord,
+    T: DeserializeOwned,
+{
+    struct AsJson<T>(T);
+
+    impl<'de, T: DeserializeOwned> Deserialize<'de> for AsJson<T> {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            let entry = serde_json::Value::deserialize(deserializer)?;
+            serde_path_to_error::deserialize(entry).map(Self).map_err(serde::de::Error::custom)
+        }
+    }
+
+    let entries = BTreeMap::<K, AsJson<T>>::deserialize(deserializer)?;
+    Ok(entries.into_iter().map(|(name, AsJson(entry))| (name, entry)).collect())
 }
 
 impl File {

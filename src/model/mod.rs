@@ -6,6 +6,7 @@ mod json;
 mod lease;
 pub mod limits;
 mod queue;
+pub mod schedule;
 mod secret;
 mod span;
 mod supervision;

@@ -24,12 +24,17 @@ impl FromStr for QueueName {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);
-        if (1..=128).contains(&name.len()) && name.bytes().all(allowed) && !name.starts_with(['.', ':']) {
-            return Ok(Self(name.into()));
-        }
-        Err(format!("{name:?} is not a queue name: use 1 to 128 letters, digits, _ - . or :, and no . or : first"))
+        check_name("queue", name).map(|()| Self(name.into()))
     }
+}
+
+/// The rule for a name that stands in URLs, logs and metrics as it is.
+pub(super) fn check_name(kind: &str, name: &str) -> Result<(), String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);
+    if (1..=128).contains(&name.len()) && name.bytes().all(allowed) && !name.starts_with(['.', ':']) {
+        return Ok(());
+    }
+    Err(format!("{name:?} is not a {kind} name: use 1 to 128 letters, digits, _ - . or :, and no . or : first"))
 }
 
 impl TryFrom<String> for QueueName {

@@ -3,14 +3,23 @@
 pub mod harness;
 
 mod access;
+mod bad_input;
 mod cli;
 mod database_tls;
 mod jobs;
+mod keys;
 mod leases;
+mod limits;
+mod model_based;
 mod persistent;
 mod private_cluster;
 mod process;
+mod schedules;
 mod server_tls;
+mod serving;
 mod sign_in;
 mod single_flight;
+mod source;
+mod sql_enqueue;
 mod watchdog;
+mod workflows;
