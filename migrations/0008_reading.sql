@@ -166,7 +166,8 @@ begin
                 'after', array(
                     select parent_id from workmesh.edges where unmet is not null and child_id = id
                     order by parent_id limit 1000),
-                'attributes', nullif(attributes - 'run', '{}'), 'run', attributes -> 'run', 'timeout', timeout,
+                'attributes', nullif(attributes - 'run', '{}'), 'timeout', timeout,
+                'run', (select workmesh.describe_run(id, state, fence) from workmesh.run_prefixes where job_id = id),
                 'worker', worker, 'created_at', created_at, 'run_at', run_at, 'started_at', started_at,
                 'lease_expires_at', lease_until, 'finished_at', finished_at, 'history', coalesce(history, '[]')),
             'facts', case when state < 'running' then workmesh.job_facts(id, p_most_ahead) end)::text end

@@ -10,6 +10,7 @@ pub mod http;
 pub mod logging;
 pub mod model;
 pub mod process;
+pub mod runtimes;
 pub mod server;
 pub mod spool;
 pub mod store;

@@ -11,6 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::actors::reconciler::Runs;
 use crate::actors::{self, Mesh};
 use crate::api::Code;
 use crate::apps::{self, App};
@@ -38,6 +39,7 @@ impl Plan {
         let mut config = file.map_or_else(|| Ok(Config::default()), |file| Config::load(file, &sections))?;
         config.tls.as_ref().map(http::tls::server_config).transpose()?;
         apps.iter_mut().try_for_each(|app| app.configure(&mut config))?;
+        Runs::check(&config)?;
         Ok(Self { config, apps: apps.into() })
     }
 
@@ -121,7 +123,7 @@ impl Plan {
 
         let address = listener.local_addr()?;
         let name = format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), address.port());
-        let mesh = Mesh::new(store, root.clone(), config, name);
+        let mesh = Mesh::new(store, root.clone(), config, name, Runs::open(config)?);
         root.add(actors::tree::mesh(&mesh, config, apps.iter().flat_map(|app| app.children(&mesh)).collect()));
         mesh.store().buffered_queues().await?.iter().for_each(|queue| mesh.start_queue(queue));
 

@@ -10,6 +10,7 @@ pub mod node;
 mod poller;
 pub mod queue;
 mod reaper;
+pub mod reconciler;
 mod scheduler;
 pub mod tree;
 pub mod watchdog;

@@ -27,6 +27,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
     let upkeep = supervisor("upkeep", Subtree::Upkeep)
         .with([Reaper::child(mesh), Scheduler::child(mesh)])
         .with(chores.map(|chore| chore.child(mesh)))
+        .with(mesh.runs().children(mesh))
         .with(of_apps);
 
     supervisor("mesh", Subtree::Mesh).with([core, queues]).with([upkeep])

@@ -46,8 +46,8 @@ pub struct Job {
     pub finished_at: Option<Timestamp>,
     /// Oldest first. Past 100 events the oldest are dropped.
     pub history: Vec<Event>,
-    /// For a job of a runtime: `{results_prefix, runtime_id, phase}`.
-    pub run: Option<Json>,
+    /// For a job of a runtime.
+    pub run: Option<super::Run>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

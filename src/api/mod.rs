@@ -6,6 +6,7 @@ mod leases;
 mod nodes;
 mod problem;
 mod queues;
+mod runs;
 mod schedules;
 mod tokens;
 
@@ -17,5 +18,6 @@ pub use leases::{
 pub use nodes::{Node, Nodes};
 pub use problem::{Code, Problem};
 pub use queues::{Counts, Queue, QueueStatus, Queues, Status};
+pub use runs::{Run, RunFile, RunFiles, RunStep, RunSteps, SetRuntimeId};
 pub use schedules::{Schedule, Schedules};
 pub use tokens::{CreatedToken, NewToken, Secret, Token, Tokens};

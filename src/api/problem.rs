@@ -30,6 +30,8 @@ pub enum Code {
     Restarting,
     Unresponsive,
     DatabaseUnavailable,
+    /// The storage of a run's results.
+    StorageUnavailable,
     /// Also what a client makes of a code that is newer than it is.
     #[serde(other)]
     Internal,
@@ -47,7 +49,11 @@ impl Code {
             Self::TooLarge => 413,
             Self::QueueFull | Self::Overloaded => 429,
             Self::Internal => 500,
-            Self::Busy | Self::Restarting | Self::Unresponsive | Self::DatabaseUnavailable => 503,
+            Self::Busy
+            | Self::Restarting
+            | Self::Unresponsive
+            | Self::DatabaseUnavailable
+            | Self::StorageUnavailable => 503,
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The applications that ship on top of the core.
 
 mod app;
+pub mod blast;
 #[cfg(feature = "triage")]
 pub mod triage;
 
 pub use app::App;
 
 pub fn all() -> Vec<Box<dyn App>> {
-    vec![]
+    vec![Box::new(blast::Blast)]
 }

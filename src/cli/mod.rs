@@ -39,6 +39,11 @@ enum Command {
     Schedules(schedules::Args),
     Status(status::Args),
     Bench(bench::Args),
+    /// Sharded sequence search with NCBI BLAST+
+    #[command(subcommand)]
+    Blast(crate::apps::blast::BlastCommand),
+    /// Run one shard, or the finalizer, of a run; runtimes start this themselves
+    Shard(crate::runtimes::shard::ShardArgs),
     Completions(completions::Args),
 }
 
@@ -55,6 +60,8 @@ impl Command {
             Self::Schedules(args) => schedules::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Bench(args) => bench::run(args).await,
+            Self::Blast(command) => command.run(),
+            Self::Shard(args) => args.run().await,
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -1,6 +1,8 @@
 //! The TOML file, checked whole before anything starts.
 
 mod network;
+pub mod runtime;
+pub mod storage;
 mod supervision;
 
 use std::collections::BTreeMap;
@@ -37,6 +39,7 @@ pub struct Config {
     pub queues: BTreeMap<QueueName, QueueSettings>,
     #[serde(deserialize_with = "entries_as_json")]
     pub schedules: BTreeMap<ScheduleName, ScheduleDefinition>,
+    pub runtimes: BTreeMap<QueueName, runtime::RuntimeConfig>,
 
     /// Settings that a runner or an application gives its queue, and which the file or a patch can override.
     #[serde(skip)]
@@ -85,6 +88,7 @@ impl Default for Config {
             supervision: Supervision::default(),
             queues: BTreeMap::new(),
             schedules: BTreeMap::new(),
+            runtimes: BTreeMap::new(),
             suggested: BTreeMap::new(),
             token: None,
             file: File::default(),
@@ -114,7 +118,11 @@ impl Config {
         config.data_dir = config.resolve(&config.data_dir);
         config.tls = (config.tls.take())
             .map(|tls| Tls { certificate: config.resolve(tls.certificate), key: config.resolve(tls.key) });
-        config.check().with_context(|| format!("in the config {}", path.display()))?;
+
+        config
+            .settle_runtimes()
+            .and_then(|()| config.check())
+            .with_context(|| format!("in the config {}", path.display()))?;
         Ok(config)
     }
 

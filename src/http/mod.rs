@@ -23,6 +23,7 @@ pub use self::auth::{Auth, Caller};
 pub use self::extract::{Body, Path, Query, RawBody};
 pub use self::openapi::document;
 pub use self::route::{Access, Route};
+pub use self::v1::runs::WhichRun;
 use crate::actors::Mesh;
 use crate::api::{Code, Problem};
 use crate::config::Config;

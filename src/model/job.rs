@@ -109,7 +109,7 @@ pub struct NewJob {
     /// An object that travels beside the payload, such as a trace id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes: Option<Json>,
-    /// For a runtime's queue: `{shards}`, or `{results_prefix, runtime_id}` to adopt a run.
+    /// For a runtime's queue: `{shards, inputs}`, or `{results_prefix, runtime_id}` to adopt a run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Json>,
 }

@@ -6,10 +6,12 @@ mod json;
 mod lease;
 pub mod limits;
 mod queue;
+pub mod run;
 pub mod schedule;
 mod secret;
 mod span;
 mod supervision;
+pub mod verdict;
 pub mod waiting;
 
 pub use access::{Grant, QueuePattern, Scope, TokenName};

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 /// Variables that would give a child our own access.
-const SECRETS: [&str; 2] = ["WORKMESH_TOKEN", "WORKMESH_DATABASE_URL"];
+const SECRETS: [&str; 3] = ["WORKMESH_TOKEN", "WORKMESH_DATABASE_URL", "WORKMESH_STORAGE"];
 
 /// What to run. No shell is involved.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -33,9 +33,10 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0006_settle"),
     migration!("0007_control"),
     migration!("0008_reading"),
-    migration!("0011_access"),
     migration!("0009_sql_interface"),
     migration!("0010_schedules"),
+    migration!("0011_access"),
+    migration!("0013_runs"),
 ];
 
 /// `create schema if not exists` needs the right to create one even where it exists, so this looks first.

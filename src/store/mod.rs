@@ -16,6 +16,7 @@ mod pool;
 mod queues;
 mod reading;
 mod refill;
+pub mod runs;
 mod schedules;
 mod settle;
 pub mod target;

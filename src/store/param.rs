@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use jiff::Timestamp;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
+use crate::model::run::RuntimeId;
 use crate::model::{JobId, Json, QueueName, Span, WorkerName};
 
 type Fault = Box<dyn Error + Sync + Send>;
@@ -106,6 +107,7 @@ stored_as! {
     JobId as i64: |id| id.0, |id| Ok(JobId(id));
     Span as f64: |span| span.as_secs_f64(), |secs| Ok(Span::try_from_secs(secs)?);
     Json as &str: Json::text, |text| Ok(text.parse()?);
+    RuntimeId as &str: RuntimeId::as_str, |id| Ok(id.parse()?);
     QueueName as &str: QueueName::as_str, |name| Ok(name.parse()?);
     WorkerName as &str: WorkerName::as_str, |name| Ok(name.parse()?);
 }

@@ -14,6 +14,7 @@ mod model_based;
 mod persistent;
 mod private_cluster;
 mod process;
+mod runs;
 mod schedules;
 mod server_tls;
 mod serving;

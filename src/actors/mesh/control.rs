@@ -94,6 +94,9 @@ impl Mesh {
     pub async fn patch_queue(&self, name: &QueueName, mut patch: Map<String, Value>) -> Result<Queue> {
         let settings: QueueSettings = serde_path_to_error::deserialize(&patch).map_err(Problem::invalid)?;
         settings.check().map_err(Problem::invalid)?;
+        if settings.buffer.is_some() {
+            self.runs().refuse_workers(name)?;
+        }
         let in_seconds = serde_json::json!(settings);
         patch.iter_mut().for_each(|(setting, value)| *value = in_seconds[setting].clone());
         self.store().patch_queue(name, &patch).await?;

@@ -15,7 +15,13 @@ const MOST_OFFERED_BYTES: usize = 64 * 1024;
 impl Mesh {
     /// Commits all of the jobs or none.
     pub async fn enqueue(&self, queue: &QueueName, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
-        self.admit(queue, Arrival::all(Some(queue), jobs)?).await
+        let has_runs = self.runs().check_options(queue, &jobs)?;
+        let enqueued = self.admit(queue, Arrival::all(Some(queue), jobs)?).await?;
+        if has_runs {
+            // The jobs are in, so this must not fail the request. A prefix that is missing is stored when next needed.
+            Box::pin(self.store_prefixes(&Vec::from_iter(enqueued.iter().map(|job| job.id)))).await.ok();
+        }
+        Ok(enqueued)
     }
 
     /// As [`Self::enqueue`], for jobs whose sizes have been checked.

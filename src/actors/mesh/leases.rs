@@ -21,6 +21,7 @@ impl Mesh {
             return Err(Problem::invalid(format_args!("max is at most {}", limits::BATCH)));
         }
         check_lease_time(lease_for)?;
+        self.runs().refuse_workers(queue)?;
 
         let mut settlements = Vec::with_capacity(complete.len() + fail.len() + release.len());
         let mut with_successors = Vec::new();

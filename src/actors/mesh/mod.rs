@@ -13,6 +13,7 @@ use super::announcer::Announce;
 use super::keyring::Keyring;
 use super::node::Node;
 use super::queue::Directory;
+use super::reconciler::Runs;
 use super::watchdog::Watchdog;
 use super::watchers::Watchers;
 use super::writer::Writer;
@@ -32,6 +33,7 @@ struct Parts {
     node: Node,
     keyring: Keyring,
     queues: Directory,
+    runs: Runs,
     watchers: Watchers,
     watchdog: Mailbox<Watchdog>,
     /// Jobs without options cannot be refused or blocked, so they do not share commits with those that can.
@@ -45,13 +47,14 @@ struct Parts {
 
 impl Mesh {
     /// Only addresses: nothing runs until [`super::tree::mesh`] is added to `root`.
-    pub fn new(store: Store, root: Supervisor, config: &Config, node_name: String) -> Self {
+    pub fn new(store: Store, root: Supervisor, config: &Config, node_name: String, runs: Runs) -> Self {
         Self(Arc::new(Parts {
             keyring: Keyring::new(store.clone()),
             store,
             root,
             node: Node::new(node_name),
             queues: Directory::new(Supervisor::new("queues", config.supervision.policy(Subtree::Queues))),
+            runs,
             watchers: Watchers::default(),
             watchdog: Watchdog::mailbox(),
             plain_enqueues: Writer::mailbox(),
@@ -92,6 +95,10 @@ impl Mesh {
 
     pub fn queues(&self) -> &Directory {
         &self.0.queues
+    }
+
+    pub fn runs(&self) -> &Runs {
+        &self.0.runs
     }
 
     pub fn watchers(&self) -> &Watchers {

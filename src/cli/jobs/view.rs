@@ -49,7 +49,7 @@ pub fn details(job: &Job) -> String {
     fields.field("attributes", job.attributes.as_ref());
     fields.field("progress", job.progress.as_ref());
     fields.field("checkpoint", job.checkpoint.as_ref());
-    fields.field("run", job.run.as_ref());
+    fields.field("run", job.run.as_ref().map(crate::model::Json::of));
     fields.field("result", job.result.as_ref());
     fields.field("flags", list(job.flags.clone()));
     for (index, line) in job.error.iter().flat_map(|error| error.lines()).enumerate() {

@@ -51,10 +51,7 @@ async fn get_job(
     Path(id): Path<JobId>,
     Query(Waiting { wait }): Query<Waiting>,
 ) -> Result<Json<Job>> {
-    if let Some(wait) = wait {
-        mesh.wait_for(&[id], wait).await?;
-    }
-    mesh.store().job(id).await.map(Json)
+    mesh.read_job(id, wait).await.map(Json)
 }
 
 /// Wait until one of some jobs has finished

@@ -5,6 +5,7 @@ mod jobs;
 mod leases;
 mod nodes;
 mod queues;
+pub(super) mod runs;
 mod schedules;
 mod tokens;
 
@@ -16,6 +17,7 @@ pub(super) fn routes() -> Vec<Route> {
         leases::routes(),
         jobs::routes(),
         schedules::routes(),
+        runs::routes(),
         actors::routes(),
         nodes::routes(),
         tokens::routes(),

@@ -1,0 +1,33 @@
+//! A sharded sequence search with NCBI BLAST+: the shards' command, the merge, and analytics of the hits.
+
+mod analytics;
+mod command;
+mod database;
+mod example;
+mod hits;
+mod merge;
+mod routes;
+mod search;
+mod sorter;
+
+use std::num::NonZeroUsize;
+
+pub use self::command::BlastCommand;
+use super::App;
+use crate::http::Route;
+
+/// BLAST's own default.
+const MAX_TARGET_SEQS: NonZeroUsize = NonZeroUsize::new(500).unwrap();
+
+/// It has no settings of its own: a search is a runtime whose commands are `workmesh blast`.
+pub struct Blast;
+
+impl App for Blast {
+    fn name(&self) -> &'static str {
+        "blast"
+    }
+
+    fn routes(&self) -> Vec<Route> {
+        routes::routes()
+    }
+}

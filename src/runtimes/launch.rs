@@ -1,0 +1,57 @@
+//! What every runtime needs to know to start the steps of a run.
+
+use anyhow::{Context, Result, ensure};
+
+use super::run_dir::RunDir;
+use crate::config::runtime::RuntimeConfig;
+use crate::model::JobId;
+use crate::model::run::RuntimeId;
+use crate::process::Template;
+
+/// One attempt of a run, once its runtime id is known.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub job: JobId,
+    pub id: RuntimeId,
+    pub shards: u32,
+    pub dir: RunDir,
+}
+
+/// The two halves of a run. The second starts when the first has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Shards,
+    Finalizer,
+}
+
+/// The parts of a `workmesh shard` command line that are the same in every runtime.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub results: String,
+    /// The value of `WORKMESH_STORAGE`.
+    pub storage: String,
+    pub command: Vec<String>,
+    pub finalize: Vec<String>,
+}
+
+impl Recipe {
+    pub fn new(config: &RuntimeConfig) -> Result<Self> {
+        let RuntimeConfig { results, storage, command, finalize, .. } = config.clone();
+        for (name, words) in [("command", &command), ("finalize", &finalize)] {
+            if !words.is_empty() {
+                ensure!(!Template::parse(words).context(name)?.names_file(), "{name}: only a pipeline has a {{file}}");
+            }
+        }
+        Ok(Self { results: results.into(), storage: serde_json::to_string(&storage)?, command, finalize })
+    }
+
+    /// The arguments of `workmesh`, with the runtime's own `flags` among them.
+    pub fn arguments(&self, run: &Target, stage: Stage, flags: Vec<String>) -> Vec<String> {
+        let (role, command) = match stage {
+            Stage::Shards => (None, &self.command),
+            Stage::Finalizer => (Some("--finalize".into()), &self.finalize),
+        };
+        let head = ["shard".into(), format!("--results={}", self.results), format!("--run={}", run.dir.path)];
+        head.into_iter().chain(role).chain(flags).chain(["--".into()]).chain(command.iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,205 @@
+//! Results storage: a directory, S3 or Azure Blob behind one face. An error is never passed off as absence.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::buffered::BufWriter;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{GetResult, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
+use tokio::io::AsyncWriteExt;
+
+use crate::api::{Code, Problem};
+use crate::config::storage::{ResultsRoot, StorageConfig};
+use crate::model::run::{ResultsPath, RuntimeId, runtime_ids};
+
+/// How long the server waits for an answer from storage or a runtime.
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(10);
+const FILE_BUFFER_BYTES: usize = 256 << 10;
+/// A single upload is this large at most; a larger file goes in parts of this size.
+const PART_BYTES: usize = 16 << 20;
+
+/// How long a failing request is tried again.
+#[derive(Clone, Copy, Debug)]
+pub enum Patience {
+    /// For the server, which will come back to the run anyway.
+    Brief,
+    /// For a shard, which has hours of work to lose.
+    Long,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("{0} leaves the results root")]
+    OutsideRoot(String),
+    #[error("results storage failed: {0}")]
+    Failed(String),
+}
+
+/// Keeps only the cause. The layers around it hold URLs, timings and request ids, which differ every time.
+impl From<object_store::Error> for StorageError {
+    fn from(error: object_store::Error) -> Self {
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
+        let status = cause.split(['<', '\u{feff}']).next().unwrap_or_default();
+        Self::Failed(format!("{status}{}", code.unwrap_or_default()))
+    }
+}
+
+impl From<io::Error> for StorageError {
+    fn from(error: io::Error) -> Self {
+        error.downcast::<object_store::Error>().map_or_else(|error| Self::Failed(error.to_string()), Self::from)
+    }
+}
+
+impl From<StorageError> for Problem {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::OutsideRoot(_) => Self::invalid(error),
+            StorageError::Failed(_) => Self::new(Code::StorageUnavailable, error),
+        }
+    }
+}
+
+/// Bounds a question that the server asks of storage.
+pub async fn promptly<T>(question: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
+    let answer = tokio::time::timeout(ANSWER_TIME, question).await;
+    answer.unwrap_or_else(|_| Err(StorageError::Failed(format!("it did not answer within {ANSWER_TIME:?}"))))
+}
+
+#[derive(Clone, Debug)]
+pub struct Results {
+    store: Arc<dyn ObjectStore>,
+    /// The root, when it is a directory. Its symbolic links could lead anywhere, and it could be unmounted.
+    directory: Option<Arc<PathBuf>>,
+}
+
+impl Results {
+    /// Makes no request. A directory is created if it is missing.
+    pub fn open(root: &ResultsRoot, config: &StorageConfig, patience: Patience) -> Result<Self> {
+        config.check(root)?;
+        match root {
+            ResultsRoot::Directory(path) => {
+                let created = std::fs::create_dir_all(path).and_then(|()| path.canonicalize());
+                let path = created.with_context(|| format!("cannot create {}", path.display()))?;
+                let store = LocalFileSystem::new_with_prefix(&path)?.with_fsync(true);
+                Ok(Self { store: Arc::new(store), directory: Some(Arc::new(path)) })
+            }
+            #[cfg(feature = "cloud-storage")]
+            ResultsRoot::Cloud { provider, bucket, prefix } => {
+                let store = super::cloud::connect(*provider, bucket, config, patience)?;
+                let prefix = prefix.as_ref().map(|prefix| Key::parse(prefix.as_str())).transpose()?.unwrap_or_default();
+                Ok(Self { store: Arc::new(object_store::prefix::PrefixStore::new(store, prefix)), directory: None })
+            }
+            #[cfg(not(feature = "cloud-storage"))]
+            ResultsRoot::Cloud { .. } => {
+                let _ = patience;
+                anyhow::bail!("this build of workmesh lacks the `cloud-storage` feature")
+            }
+        }
+    }
+
+    /// The runs under `prefix`.
+    pub async fn runtime_ids(&self, prefix: &ResultsPath) -> Result<BTreeSet<RuntimeId>, StorageError> {
+        let children = self.children(prefix).await?;
+        Ok(runtime_ids(prefix, children.common_prefixes.iter().map(Key::as_ref)))
+    }
+
+    /// What lies directly in `dir`. Unlike a read, this tells a missing file from a missing bucket.
+    pub async fn children(&self, dir: &ResultsPath) -> Result<ListResult, StorageError> {
+        Ok(self.store.list_with_delimiter(Some(&self.key(dir).await?)).await?)
+    }
+
+    /// Every file under `dir`, in no order.
+    pub async fn list(
+        &self,
+        dir: &ResultsPath,
+    ) -> Result<BoxStream<'_, Result<ObjectMeta, StorageError>>, StorageError> {
+        let files = self.store.list(Some(&self.key(dir).await?)).err_into();
+        let inside =
+            files.try_filter_map(async |file| Ok(self.is_inside(file.location.as_ref()).await?.then_some(file)));
+        Ok(inside.boxed())
+    }
+
+    pub async fn get(&self, path: &ResultsPath) -> Result<Option<GetResult>, StorageError> {
+        match self.store.get(&self.key(path).await?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) if is_under_a_file(&error) => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    /// The start of a file, up to `limit` bytes.
+    pub async fn read(&self, path: &ResultsPath, limit: usize) -> Result<Option<Vec<u8>>, StorageError> {
+        let Some(file) = self.get(path).await? else { return Ok(None) };
+        let (mut chunks, mut bytes) = (file.into_stream(), Vec::new());
+        while bytes.len() < limit
+            && let Some(chunk) = chunks.try_next().await?
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        bytes.truncate(limit);
+        Ok(Some(bytes))
+    }
+
+    /// The file appears whole or not at all.
+    pub async fn write(&self, path: &ResultsPath, bytes: impl Into<Bytes>) -> Result<(), StorageError> {
+        self.store.put(&self.key(path).await?, bytes.into().into()).await?;
+        Ok(())
+    }
+
+    /// Returns the size. The file appears whole or not at all.
+    pub async fn upload(&self, file: &Path, path: &ResultsPath) -> Result<u64, StorageError> {
+        let mut source = tokio::io::BufReader::with_capacity(FILE_BUFFER_BYTES, tokio::fs::File::open(file).await?);
+        let mut target =
+            BufWriter::with_capacity(self.store.clone(), self.key(path).await?, PART_BYTES).with_max_concurrency(3);
+        let size = tokio::io::copy_buf(&mut source, &mut target).await?;
+        target.shutdown().await?;
+        Ok(size)
+    }
+
+    /// Returns the size, or `None` if there is no such file.
+    pub async fn download(&self, path: &ResultsPath, file: &Path) -> Result<Option<u64>, StorageError> {
+        let Some(source) = self.get(path).await? else { return Ok(None) };
+        tokio::fs::create_dir_all(file.parent().unwrap_or(file)).await?;
+        let mut source = tokio_util::io::StreamReader::new(source.into_stream());
+        let mut target = tokio::io::BufWriter::with_capacity(FILE_BUFFER_BYTES, tokio::fs::File::create(file).await?);
+        Ok(Some(tokio::io::copy_buf(&mut source, &mut target).await?))
+    }
+
+    /// Every request starts here.
+    async fn key(&self, path: &ResultsPath) -> Result<Key, StorageError> {
+        let key = if self.is_inside(path.as_str()).await? { Key::parse(path.as_str()).ok() } else { None };
+        key.ok_or_else(|| StorageError::OutsideRoot(path.to_string()))
+    }
+
+    /// Resolves the longest part of `path` that exists. If not even the root does, storage is down and not empty.
+    async fn is_inside(&self, path: &str) -> Result<bool, StorageError> {
+        let Some(root) = self.directory.clone() else { return Ok(true) };
+        let path = root.join(path);
+        let resolve = move || {
+            for part in path.ancestors().take_while(|part| part.starts_with(&*root)) {
+                match part.canonicalize() {
+                    Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
+                    resolved => return Ok(resolved?.starts_with(&*root)),
+                }
+            }
+            Err(StorageError::Failed(format!("{} does not exist", root.display())))
+        };
+        tokio::task::spawn_blocking(resolve).await.map_err(io::Error::from)?
+    }
+}
+
+/// As in `file.txt/name`, which a directory refuses and a bucket simply lacks.
+fn is_under_a_file(error: &object_store::Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes
+        .any(|cause| cause.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::NotADirectory))
+}
