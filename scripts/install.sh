@@ -34,6 +34,14 @@ install_conda() {
     micromamba create -q -y -p "$1" --override-channels -c conda-forge "${@:2}" >&2
 }
 
+# Into one virtual environment, $cache/python.
+install_pip() {
+    say "Installing $* from PyPI into $cache/python."
+    [ -x "$cache/python/bin/pip" ] || python3 -m venv --clear "$cache/python" ||
+        { install_apt python3-venv && hash -r && python3 -m venv --clear "$cache/python"; } || return
+    "$cache/python/bin/pip" install -q --disable-pip-version-check "$@"
+}
+
 ensure_rust() {
     has cc || install_apt build-essential || die "a C compiler is needed: install one and run this again"
     has cargo && return

@@ -5,6 +5,7 @@ pub mod harness;
 mod access;
 mod bad_input;
 mod cli;
+mod clients;
 mod database_tls;
 mod jobs;
 mod keys;
