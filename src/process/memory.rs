@@ -1,8 +1,22 @@
 //! How much memory a process and its descendants hold.
 
 use std::fs::read_to_string;
+use std::time::Duration;
 
 use nix::unistd::Pid;
+
+/// Weighing a child costs as much as a quick request, so it is done no more often than this.
+pub(super) const WEIGH_EVERY: Duration = Duration::from_millis(20);
+
+/// Resolves once the process holds more than `limit` bytes.
+pub(super) async fn outgrows(process: Pid, limit: u64) {
+    loop {
+        tokio::time::sleep(WEIGH_EVERY).await;
+        if resident(process) > limit {
+            return;
+        }
+    }
+}
 
 /// Resident bytes, from `/proc`. A process that has gone, or a system without `/proc`, counts as nothing.
 pub(super) fn resident(root: Pid) -> u64 {

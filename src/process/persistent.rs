@@ -13,11 +13,9 @@ use super::capture::{Capture, Captured};
 use super::command_line::{CommandLine, SpawnError};
 use super::framing::Framing;
 use super::group::{Group, Pipes};
-use super::memory;
+use super::memory::{self, WEIGH_EVERY, outgrows};
 use super::run::{Ending, Invocation};
 
-/// Weighing a child costs as much as a quick request, so it is done no more often than this.
-const WEIGH_EVERY: Duration = Duration::from_millis(20);
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -174,15 +172,6 @@ async fn read_reply(stdout: &mut ChildStdout, framing: Framing, limit: usize) ->
             Some(frame) if frame.end < read.len() => return Err(CallError::ExtraOutput),
             Some(frame) => return Ok(read[frame.body].to_vec()),
             None => {}
-        }
-    }
-}
-
-async fn outgrows(process: Pid, limit: u64) {
-    loop {
-        tokio::time::sleep(WEIGH_EVERY).await;
-        if memory::resident(process) > limit {
-            return;
         }
     }
 }

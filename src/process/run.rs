@@ -14,6 +14,7 @@ use tokio::io::AsyncWriteExt;
 use super::capture::{Capture, Captured};
 use super::command_line::{CommandLine, SpawnError};
 use super::group::{Group, Pipes};
+use super::memory;
 
 /// A command, its input and its limits.
 #[derive(Debug)]
@@ -21,6 +22,8 @@ pub struct Invocation {
     pub command: CommandLine,
     pub stdin: Vec<u8>,
     pub timeout: Option<Duration>,
+    /// Resident bytes, descendants included, above which the command is ended.
+    pub max_memory: Option<u64>,
     /// The time between TERM and KILL.
     pub grace: Duration,
     /// How much of the start of standard output is kept. The rest is read and counted.
@@ -37,6 +40,7 @@ impl Invocation {
             command,
             stdin: Vec::new(),
             timeout: None,
+max_memory: None,
             grace: Self::DEFAULT_GRACE,
             max_stdout: 1 << 20,
             copies: None,
@@ -55,6 +59,7 @@ pub struct Copies {
 pub enum Ending {
     Exited(ExitStatus),
     TimedOut(Duration),
+    OutOfMemory(u64),
     Stopped,
 }
 
@@ -67,6 +72,7 @@ impl fmt::Display for Ending {
                 (None, _) => write!(f, "killed by {status}"),
             },
             Self::TimedOut(limit) => write!(f, "timed out after {}", humantime::format_duration(*limit)),
+            Self::OutOfMemory(limit) => write!(f, "used more than {} MiB of memory", limit >> 20),
             Self::Stopped => f.write_str("stopped"),
         }
     }
@@ -100,7 +106,7 @@ pub enum RunError {
 /// Runs a command until it exits, its time is up or `stop` resolves. Its whole group is gone afterwards, and is
 /// killed at once if this future is dropped.
 pub async fn run(invocation: Invocation, stop: impl Future<Output = ()>) -> Result<Finished, RunError> {
-    let Invocation { command, stdin: input, timeout, grace, max_stdout, copies } = invocation;
+    let Invocation { command, stdin: input, timeout, max_memory, grace, max_stdout, copies } = invocation;
     let (mut group, Pipes { mut stdin, stdout, stderr }) = Group::spawn(&command)?;
     let (stdout_copy, stderr_copy) = copies.map(|copies| (copies.stdout, copies.stderr)).unzip();
     let mut stdout = Capture::head(stdout, max_stdout, stdout_copy);
@@ -113,7 +119,7 @@ pub async fn run(invocation: Invocation, stop: impl Future<Output = ()>) -> Resu
     };
     let pipes = async { tokio::try_join!(feed, stdout.follow(), stderr.follow()) };
     let ending = tokio::select! {
-        ending = watch(&mut group, timeout, grace, stop) => ending?,
+        ending = watch(&mut group, timeout, max_memory, grace, stop) => ending?,
         Err(error) = pipes => return Err(error.into()),
     };
     drop(group);
@@ -123,6 +129,7 @@ pub async fn run(invocation: Invocation, stop: impl Future<Output = ()>) -> Resu
 async fn watch(
     group: &mut Group,
     timeout: Option<Duration>,
+    max_memory: Option<u64>,
     grace: Duration,
     stop: impl Future<Output = ()>,
 ) -> io::Result<Ending> {
@@ -131,10 +138,17 @@ async fn watch(
         tokio::time::sleep(limit).await;
         Ending::TimedOut(limit)
     };
+    let id = group.id();
+    let scales = async {
+        let Some(limit) = max_memory else { return pending().await };
+        memory::outgrows(id, limit).await;
+        Ending::OutOfMemory(limit)
+    };
     let ending = tokio::select! {
         biased;
         status = group.wait() => return status.map(Ending::Exited),
         ending = timer => ending,
+        ending = scales => ending,
         () = stop => Ending::Stopped,
     };
     group.stop(grace).await;

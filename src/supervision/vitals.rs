@@ -62,6 +62,10 @@ impl Vitals {
         self.depth.load(SeqCst)
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// Time on the actor's own thread is counted for it. This is for work that it has done elsewhere.
     pub fn add_busy(&self, time: Duration) {
         self.busy_ns.fetch_add(nanos(time), Relaxed);
