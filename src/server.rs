@@ -11,6 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::actors::pipeline::{Catalog, Pipelines};
 use crate::actors::reconciler::Runs;
 use crate::actors::{self, Mesh};
 use crate::api::Code;
@@ -30,6 +31,7 @@ const DATABASE_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Plan {
     pub config: Config,
     apps: Arc<[Box<dyn App>]>,
+    pipelines: Pipelines,
 }
 
 impl Plan {
@@ -40,7 +42,10 @@ impl Plan {
         config.tls.as_ref().map(http::tls::server_config).transpose()?;
         apps.iter_mut().try_for_each(|app| app.configure(&mut config))?;
         Runs::check(&config)?;
-        Ok(Self { config, apps: apps.into() })
+        let mut catalog = Catalog::default();
+        apps.iter().for_each(|app| app.offer_stages(&mut catalog));
+        let pipelines = Pipelines::new(&config, &catalog)?;
+        Ok(Self { config, apps: apps.into(), pipelines })
     }
 
     pub fn routes(&self) -> Vec<Route> {
@@ -115,7 +120,7 @@ impl Plan {
         listener: TcpListener,
         started: &mut Option<(Mesh, actix_web::dev::ServerHandle)>,
     ) -> anyhow::Result<()> {
-        let Self { config, apps } = self;
+        let Self { config, apps, pipelines } = self;
         self.wait_for_database(&store).await?;
         store.migrate(&self.migrations()).await?;
         store.configure_queues(&config.suggested, &config.queues).await?;
@@ -123,7 +128,7 @@ impl Plan {
 
         let address = listener.local_addr()?;
         let name = format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), address.port());
-        let mesh = Mesh::new(store, root.clone(), config, name, Runs::open(config)?);
+        let mesh = Mesh::new(store, root.clone(), config, name, Runs::open(config)?, pipelines.clone());
         root.add(actors::tree::mesh(&mesh, config, apps.iter().flat_map(|app| app.children(&mesh)).collect()));
         mesh.store().buffered_queues().await?.iter().for_each(|queue| mesh.start_queue(queue));
 

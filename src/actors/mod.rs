@@ -7,6 +7,7 @@ pub mod keyring;
 mod listener;
 mod mesh;
 pub mod node;
+pub mod pipeline;
 mod poller;
 pub mod queue;
 mod reaper;

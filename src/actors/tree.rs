@@ -10,6 +10,7 @@ use super::reaper::Reaper;
 use super::scheduler::Scheduler;
 use super::watchdog::Watchdog;
 use crate::config::{Config, Subtree};
+use crate::model::{Policy, Strategy};
 use crate::supervision::{Child, Supervisor};
 
 /// What stands under the root, after the private database if there is one. `of_apps` joins the upkeep.
@@ -23,6 +24,11 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
 
     let queues = mesh.queues().supervisor().clone();
 
+    // One pipeline's restart leaves the others alone. Inside each, a restart takes with it all that feeds it.
+    let each = config.supervision.policy(Subtree::Pipelines);
+    let pipelines = Supervisor::new("pipelines", Policy { strategy: Strategy::OneForOne, ..each })
+        .with(mesh.pipelines().supervisors(mesh, each));
+
     let chores = [Chore::Promoter, Chore::Linker, Chore::Tally, Chore::Retention, Chore::Roster];
     let upkeep = supervisor("upkeep", Subtree::Upkeep)
         .with([Reaper::child(mesh), Scheduler::child(mesh)])
@@ -30,5 +36,5 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
         .with(mesh.runs().children(mesh))
         .with(of_apps);
 
-    supervisor("mesh", Subtree::Mesh).with([core, queues]).with([upkeep])
+    supervisor("mesh", Subtree::Mesh).with([core, queues, pipelines]).with([upkeep])
 }

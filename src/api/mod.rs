@@ -4,6 +4,7 @@ mod actors;
 mod jobs;
 mod leases;
 mod nodes;
+mod pipelines;
 mod problem;
 mod queues;
 mod runs;
@@ -16,6 +17,10 @@ pub use leases::{
     Claim, Claimed, ClaimedJob, Complete, Fail, Heartbeat, ParentResult, Refused, Release, Renewed, Settled,
 };
 pub use nodes::{Node, Nodes};
+pub use pipelines::{
+    Accepted, Duplicates, DuplicatesQuery, EqualFiles, FileKey, FindFiles, FoundFile, FoundFiles, PipelineStats, Room,
+    StageStats, Stats, TakenFile, Upload,
+};
 pub use problem::{Code, Problem};
 pub use queues::{Counts, Queue, QueueStatus, Queues, Status};
 pub use runs::{Run, RunFile, RunFiles, RunStep, RunSteps, SetRuntimeId};

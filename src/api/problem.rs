@@ -22,6 +22,10 @@ pub enum Code {
     WrongState,
     SetByConfig,
     QueueNotEmpty,
+    /// This node does not have the directory that holds the pipeline's files.
+    PipelineElsewhere,
+    SpoolFull,
+    DiskFull,
     TooLarge,
     QueueFull,
     Overloaded,
@@ -46,6 +50,9 @@ impl Code {
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::LeaseLost | Self::Cancelled | Self::WrongState | Self::SetByConfig | Self::QueueNotEmpty => 409,
+            Self::PipelineElsewhere => 409,
+            Self::SpoolFull => 429,
+            Self::DiskFull => 507,
             Self::TooLarge => 413,
             Self::QueueFull | Self::Overloaded => 429,
             Self::Internal => 500,
@@ -94,7 +101,7 @@ impl Problem {
 
     /// Whether the same request may well succeed a little later.
     pub fn is_passing(&self) -> bool {
-        matches!(self.status, 429 | 503)
+        matches!(self.status, 429 | 503 | 507)
     }
 }
 

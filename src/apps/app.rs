@@ -1,6 +1,7 @@
 use serde_json::{Map, Value};
 
 use crate::actors::Mesh;
+use crate::actors::pipeline::Catalog;
 use crate::config::Config;
 use crate::http::Route;
 use crate::store::Migration;
@@ -20,6 +21,9 @@ pub trait App: Send + Sync {
     fn configure(&mut self, _config: &mut Config) -> anyhow::Result<()> {
         Ok(())
     }
+
+    /// Adds its built-in stages and presets to those that pipelines can name.
+    fn offer_stages(&self, _catalog: &mut Catalog) {}
 
     fn routes(&self) -> Vec<Route> {
         Vec::new()

@@ -8,5 +8,9 @@ pub mod triage;
 pub use app::App;
 
 pub fn all() -> Vec<Box<dyn App>> {
-    vec![Box::new(blast::Blast)]
+    vec![
+        Box::new(blast::Blast),
+        #[cfg(feature = "triage")]
+        Box::new(triage::Triage::default()),
+    ]
 }

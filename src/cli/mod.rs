@@ -4,7 +4,11 @@ mod bench;
 mod check;
 mod completions;
 mod connection;
+#[cfg(feature = "triage")]
+mod discover;
+mod duplicates;
 mod enqueue;
+mod ingest;
 mod jobs;
 mod output;
 mod queues;
@@ -33,6 +37,13 @@ enum Command {
     Check(check::Args),
     Enqueue(Box<enqueue::Args>),
     Work(work::Args),
+    Ingest(ingest::Args),
+    Duplicates(duplicates::Args),
+    #[cfg(feature = "triage")]
+    Discover(discover::Args),
+    #[cfg(feature = "triage")]
+    #[command(name = crate::apps::triage::describer::READER_COMMAND, hide = true)]
+    ReadMetadata,
     Jobs(jobs::Args),
     Queues(queues::Args),
     Tokens(tokens::Args),
@@ -54,6 +65,12 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Enqueue(args) => enqueue::run(*args).await,
             Self::Work(args) => work::run(args).await,
+            Self::Ingest(args) => ingest::run(args).await,
+            Self::Duplicates(args) => duplicates::run(args).await,
+            #[cfg(feature = "triage")]
+            Self::Discover(args) => discover::run(args),
+            #[cfg(feature = "triage")]
+            Self::ReadMetadata => Ok(crate::apps::triage::describer::serve()?),
             Self::Jobs(args) => jobs::run(args).await,
             Self::Queues(args) => queues::run(args).await,
             Self::Tokens(args) => tokens::run(args).await,

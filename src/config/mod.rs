@@ -1,6 +1,7 @@
 //! The TOML file, checked whole before anything starts.
 
 mod network;
+mod pipelines;
 pub mod runtime;
 pub mod storage;
 mod supervision;
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 
 pub use self::network::{Network, Tls};
+pub use self::pipelines::{PipelineConfig, StageConfig};
 pub use self::supervision::{Subtree, Supervision};
 use crate::logging;
 use crate::model::schedule::{ScheduleDefinition, ScheduleName};
@@ -40,6 +42,7 @@ pub struct Config {
     #[serde(deserialize_with = "entries_as_json")]
     pub schedules: BTreeMap<ScheduleName, ScheduleDefinition>,
     pub runtimes: BTreeMap<QueueName, runtime::RuntimeConfig>,
+    pub pipelines: BTreeMap<QueueName, PipelineConfig>,
 
     /// Settings that a runner or an application gives its queue, and which the file or a patch can override.
     #[serde(skip)]
@@ -89,6 +92,7 @@ impl Default for Config {
             queues: BTreeMap::new(),
             schedules: BTreeMap::new(),
             runtimes: BTreeMap::new(),
+            pipelines: BTreeMap::new(),
             suggested: BTreeMap::new(),
             token: None,
             file: File::default(),

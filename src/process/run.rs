@@ -40,7 +40,7 @@ impl Invocation {
             command,
             stdin: Vec::new(),
             timeout: None,
-max_memory: None,
+            max_memory: None,
             grace: Self::DEFAULT_GRACE,
             max_stdout: 1 << 20,
             copies: None,

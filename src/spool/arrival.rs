@@ -11,6 +11,8 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::{FileRecord, Origin, Spool, SpoolName, flush};
 
+/// A larger file is flushed before it joins a batch, so that the small ones do not wait for it.
+const FLUSHED_ALONE: u64 = 8 << 20;
 const READ_BUFFER: usize = 256 * 1024;
 
 /// A file that is being written. Dropping it leaves nothing behind.
@@ -39,8 +41,7 @@ impl Incoming {
         if let Some(modified) = record.origin.modified_at {
             file.set_modified(modified.try_into().map_err(io::Error::other)?)?;
         }
-        flush::begin(&file);
-        Ok(Arrival { record, file, source: Source::Written(path) })
+        Arrival::new(record, file, Source::Written(path))
     }
 }
 
@@ -55,9 +56,27 @@ impl Write for Incoming {
 }
 
 impl Arrival {
-    /// Whether admitting this takes the file from where it was found, rather than a copy of it.
-    pub fn moves_original(&self) -> bool {
-        matches!(self.source, Source::Found(_))
+    fn new(record: FileRecord, file: File, source: Source) -> io::Result<Self> {
+        if record.size > FLUSHED_ALONE {
+            file.sync_all()?;
+        } else {
+            flush::begin(&file);
+        }
+        Ok(Self { record, file, source })
+    }
+
+    /// Where admitting this takes the file from, unless it is our own copy.
+    pub fn found_at(&self) -> Option<PathBuf> {
+        if let Source::Found(path) = &self.source { Some(path.clone()) } else { None }
+    }
+}
+
+impl FileRecord {
+    /// Reads `file` to its end for its size and hash.
+    pub fn measure(file: &File, spool_name: SpoolName, origin: Origin) -> io::Result<Self> {
+        let mut measured = Measured::new(io::sink());
+        io::copy(&mut BufReader::with_capacity(READ_BUFFER, file), &mut measured)?;
+        Ok(measured.finish(spool_name, origin).1)
     }
 }
 
@@ -69,17 +88,13 @@ impl Spool {
     /// Prepares `file`, open at `path`, for admission. It is copied if it is on another file system, or has another
     /// link through which it could still be changed.
     pub fn pick_up(&self, file: File, path: &Path, spool_name: SpoolName, origin: Origin) -> io::Result<Arrival> {
-        let (found, mut content) = (file.metadata()?, BufReader::with_capacity(READ_BUFFER, &file));
         let in_spool = path.parent() == Some(&self.spool_dir());
-        if !in_spool && (found.nlink() > 1 || !self.can_rename_from(path)?) {
+        if !in_spool && (file.metadata()?.nlink() > 1 || !self.can_rename_from(path)?) {
             let mut copy = self.receive()?;
-            io::copy(&mut content, &mut copy)?;
+            io::copy(&mut BufReader::with_capacity(READ_BUFFER, &file), &mut copy)?;
             return copy.finish(spool_name, origin);
         }
-        let mut measured = Measured::new(io::sink());
-        io::copy(&mut content, &mut measured)?;
-        flush::begin(&file);
-        Ok(Arrival { record: measured.finish(spool_name, origin).1, file, source: Source::Found(path.to_owned()) })
+        Arrival::new(FileRecord::measure(&file, spool_name, origin)?, file, Source::Found(path.to_owned()))
     }
 
     /// Asks by renaming a file that does not exist: the kernel compares the mounts before it looks. Comparing
@@ -99,6 +114,17 @@ impl Spool {
         let mut admitted: Vec<_> = flushed.into_iter().map(|arrival| self.give_name(arrival?)).collect();
         flush::share(flush::directory(&self.spool_dir()), &mut admitted);
         admitted
+    }
+
+    /// Undoes the admission of a file that is known to have no job.
+    pub fn turn_away(&self, name: &SpoolName, found_at: Option<&Path>) -> io::Result<()> {
+        match found_at {
+            None => fs::remove_file(self.path_of(name))?,
+            Some(path) if path.exists() => return Ok(()),
+            Some(path) => fs::rename(self.path_of(name), path)?,
+        }
+        self.files.fetch_sub(1, Relaxed);
+        Ok(())
     }
 
     fn give_name(&self, Arrival { record, source, .. }: Arrival) -> io::Result<FileRecord> {

@@ -29,6 +29,7 @@ pub fn list(inbox: &Path) -> Vec<PathBuf> {
 }
 
 /// Remembers how each file looked, and since when.
+#[derive(Default)]
 pub struct Watch {
     settle: Duration,
     seen: HashMap<PathBuf, (Version, Instant)>,
@@ -79,6 +80,11 @@ impl Quiet {
         let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&self.path)?;
         let whole = has_writer(&file).map_or(self.beyond_doubt, |writing| !writing) && self.is_unchanged();
         Ok(whole.then_some(file))
+    }
+
+    /// The same for as long as the file is.
+    pub fn key(&self) -> String {
+        format!("{:?} {}", self.version.0, super::readable(&self.path))
     }
 
     pub fn is_unchanged(&self) -> bool {

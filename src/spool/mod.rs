@@ -71,13 +71,16 @@ impl Spool {
             fs::create_dir_all(layout.dir.join(terminal))?;
         }
         flush::directory(&layout.dir)?;
+        let mut files = 0;
         for entry in fs::read_dir(layout.dir.join(SPOOL))? {
             let entry = entry?;
             if is_unfinished(&entry) {
                 fs::remove_file(entry.path())?;
+            } else {
+                files += 1;
             }
         }
-        Ok(Self { layout, id: id.trim().to_owned(), holds: Holds::default(), files: AtomicI64::new(0), _lock: marker })
+        Ok(Self { layout, id: id.trim().to_owned(), holds: Holds::default(), files: files.into(), _lock: marker })
     }
 
     /// Random, and made when the directory was first used. It moves with the files.

@@ -54,6 +54,11 @@ impl Findings {
         self.0.push((stage.to_owned(), output));
     }
 
+    /// About how long they are as JSON.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(stage, output)| stage.len() + output.get().len()).sum()
+    }
+
     /// The latest output that reads as a `T`, whatever its stage is called.
     pub fn latest<'f, T: Deserialize<'f>>(&'f self) -> Option<T> {
         self.0.iter().rev().find_map(|(_, output)| serde_json::from_str(output.get()).ok())

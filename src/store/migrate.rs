@@ -36,6 +36,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0009_sql_interface"),
     migration!("0010_schedules"),
     migration!("0011_access"),
+    migration!("0012_pipelines"),
     migration!("0013_runs"),
 ];
 

@@ -9,6 +9,7 @@ mod control;
 pub mod data_dir;
 mod enqueue;
 mod errors;
+mod files;
 mod migrate;
 mod notices;
 mod param;
@@ -25,6 +26,7 @@ mod upkeep;
 
 pub use control::Action;
 pub use enqueue::Arrival;
+pub use files::{Binding, NewFile};
 pub use migrate::Migration;
 pub use notices::{Notice, Notices, Position};
 pub use param::{Param, PgType};

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::announcer::Announce;
 use super::keyring::Keyring;
 use super::node::Node;
+use super::pipeline::Pipelines;
 use super::queue::Directory;
 use super::reconciler::Runs;
 use super::watchdog::Watchdog;
@@ -34,6 +35,7 @@ struct Parts {
     keyring: Keyring,
     queues: Directory,
     runs: Runs,
+    pipelines: Pipelines,
     watchers: Watchers,
     watchdog: Mailbox<Watchdog>,
     /// Jobs without options cannot be refused or blocked, so they do not share commits with those that can.
@@ -47,7 +49,14 @@ struct Parts {
 
 impl Mesh {
     /// Only addresses: nothing runs until [`super::tree::mesh`] is added to `root`.
-    pub fn new(store: Store, root: Supervisor, config: &Config, node_name: String, runs: Runs) -> Self {
+    pub fn new(
+        store: Store,
+        root: Supervisor,
+        config: &Config,
+        node_name: String,
+        runs: Runs,
+        pipelines: Pipelines,
+    ) -> Self {
         Self(Arc::new(Parts {
             keyring: Keyring::new(store.clone()),
             store,
@@ -55,6 +64,7 @@ impl Mesh {
             node: Node::new(node_name),
             queues: Directory::new(Supervisor::new("queues", config.supervision.policy(Subtree::Queues))),
             runs,
+            pipelines,
             watchers: Watchers::default(),
             watchdog: Watchdog::mailbox(),
             plain_enqueues: Writer::mailbox(),
@@ -99,6 +109,10 @@ impl Mesh {
 
     pub fn runs(&self) -> &Runs {
         &self.0.runs
+    }
+
+    pub fn pipelines(&self) -> &Pipelines {
+        &self.0.pipelines
     }
 
     pub fn watchers(&self) -> &Watchers {

@@ -73,6 +73,7 @@ impl Runner {
             command,
             stdin: job.payload.text().into(),
             timeout: self.args.timeout.into_iter().chain(job.timeout).min().map(Into::into),
+            max_memory: None,
             grace: self.args.grace.0,
             max_stdout: limits::JSON_BYTES,
             copies,

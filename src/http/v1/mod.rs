@@ -4,6 +4,7 @@ mod actors;
 mod jobs;
 mod leases;
 mod nodes;
+mod pipelines;
 mod queues;
 pub(super) mod runs;
 mod schedules;
@@ -20,6 +21,7 @@ pub(super) fn routes() -> Vec<Route> {
         runs::routes(),
         actors::routes(),
         nodes::routes(),
+        pipelines::routes(),
         tokens::routes(),
     ]
     .concat()

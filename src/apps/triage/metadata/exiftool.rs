@@ -11,6 +11,12 @@ pub const ARGUMENTS: [&str; 6] = ["-config", "", "-stay_open", "True", "-@", "-"
 /// The line that ends each reply.
 pub const READY: &str = "{ready}";
 
+/// A request that needs no file.
+pub const WARM_UP: &str = "-ver\n-execute\n";
+
+/// A job's result has room for no more.
+const TAG_BYTES: usize = 256 * 1024;
+
 /// These describe the spool or the tool, not the file's content.
 const INCIDENTAL: [&str; 8] = [
     "SourceFile",
@@ -26,7 +32,7 @@ const INCIDENTAL: [&str; 8] = [
 /// The request for one file, an argument a line. `path` is absolute and in the spool, so it cannot be read as an
 /// option and holds no line break.
 pub fn request(path: &Path) -> String {
-    format!("-json\n-n\n-api\nLargeFileSupport=1\n{}\n-execute", path.display())
+    format!("-json\n-n\n-api\nLargeFileSupport=1\n{}\n-execute\n", path.display())
 }
 
 /// Adds the tags in a reply to what the native readers found.
@@ -65,6 +71,11 @@ pub fn merge(reply: &[u8], into: &mut Metadata) {
     let complaint = complaint.filter(|text| !text.ends_with(" file type") && !text.starts_with("[minor]"));
     into.warning = complaint.map(str::to_owned);
     tags.remove("Error");
+    let (found, mut room) = (tags.len(), TAG_BYTES);
+    tags.retain(|name, value| room.checked_sub(name.len() + value.to_string().len()).map(|left| room = left).is_some());
+    if tags.len() < found {
+        into.warning = Some(format!("{} tags were left out for their size", found - tags.len()));
+    }
     into.tags = Some(tags);
 }
 

@@ -1,0 +1,92 @@
+-- Pipelines with files: which directory is theirs, and every file that they have taken.
+
+create table workmesh.pipelines (
+    name text collate "C" primary key,
+    dir_id text not null,
+    dir text not null       -- where it was last seen, to tell a node that has another
+);
+
+-- A row outlives its job, so that a file is still known for taken when retention has removed that.
+create table workmesh.files (
+    pipeline text collate "C",
+    name text collate "C",
+    job_id bigint not null,
+    size bigint not null,
+    sha256 text collate "C" not null,
+    source text not null,
+    primary key (pipeline, name)
+);
+
+create index files_by_content on workmesh.files (pipeline, sha256, job_id);
+
+-- Binds a pipeline to the first directory that asks, and returns the one that it is bound to.
+create function workmesh.bind_pipeline(p_name text, p_dir_id text, p_dir text) returns workmesh.pipelines
+language sql as $$
+    insert into workmesh.pipelines values (p_name, p_dir_id, p_dir)
+    on conflict (name) do update set dir = case when pipelines.dir_id = p_dir_id then p_dir else pipelines.dir end
+    returning *
+$$;
+
+-- Gives back every running job of a queue, for a caller that knows their runner to be dead.
+create function workmesh.take_over(p_queue text, out released bigint) language plpgsql as $$
+declare
+    v_ids bigint[];
+    v_fences bigint[];
+    v_outcomes text[];
+begin
+    select array_agg(id), array_agg(fence), array_agg('released'::text), count(*)
+    into v_ids, v_fences, v_outcomes, released
+    from workmesh.jobs where queue = p_queue and state = 'running';
+    if released > 0 then
+        perform workmesh.put_back(v_ids, v_fences, v_outcomes, null, null);
+    end if;
+end $$;
+
+-- A row for each name, in order: its job if the file has been taken, and the job's state if that is still kept.
+create function workmesh.find_files(p_pipeline text, p_names text[]) returns table (job bigint, job_state text)
+language plpgsql stable as $$
+begin
+    return query
+        select file.job_id, (select state::text from workmesh.all_jobs where id = file.job_id limit 1)
+        from unnest(p_names) as wanted (name) left join lateral (
+            select job_id from workmesh.files where pipeline = p_pipeline and name = wanted.name limit 1) as file on true;
+end $$;
+
+-- Gives each file a job, unless it has one, and returns them in order. The arrays run in parallel.
+create function workmesh.take_files(
+    p_pipeline text, p_names text[], p_payloads text[], p_sizes bigint[], p_hashes text[], p_sources text[]
+) returns setof bigint language plpgsql as $$
+declare
+    v_places bigint[];
+    v_ids bigint[];
+begin
+    v_places := array(
+        select place from workmesh.find_files(p_pipeline, p_names) with ordinality as found (job, job_state, place)
+        where job is null);
+    if v_places <> '{}' then
+        select ids into v_ids from workmesh.add_jobs(
+            array_fill(p_pipeline, array[cardinality(v_places)]),
+            array(select p_payloads[place] from unnest(v_places) as place));
+        insert into workmesh.files
+        select p_pipeline, p_names[place], id, p_sizes[place], p_hashes[place], p_sources[place]
+        from unnest(v_places, v_ids) as added (place, id);
+    end if;
+    return query select job from workmesh.find_files(p_pipeline, p_names);
+end $$;
+
+-- The next groups of files with equal content, each as JSON.
+create function workmesh.equal_files(p_pipeline text, p_after text, p_limit int) returns setof text
+language sql stable as $$
+    select json_build_object('sha256', sha256, 'size', size, 'count', count, 'files', array(
+        select json_build_object('id', job_id, 'source', source, 'path', (
+            -- Not by parsing: a stage's output may hold what `json` refuses. The first "path" is the file's own.
+            select substring(result from '[{,]"path":("(?:[^"\\]|\\.)*")')::json
+            from workmesh.finished where id = job_id))
+        from workmesh.files where pipeline = p_pipeline and sha256 = equal.sha256 order by job_id limit p_limit))::text
+    from (
+        select sha256, min(size) as size, count(*) from workmesh.files
+        where pipeline = p_pipeline and sha256 > p_after
+        group by sha256 having count(*) > 1 order by sha256 limit p_limit) as equal
+$$;
+
+call workmesh.pin_plans('find_files', 'take_files');
