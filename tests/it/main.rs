@@ -13,6 +13,7 @@ mod leases;
 mod limits;
 mod model_based;
 mod persistent;
+mod pipelines;
 mod private_cluster;
 mod process;
 mod runs;

@@ -32,10 +32,12 @@ const SIGNATURES: &[(&[u8], &str)] = &[
     (b"bplist0", "application/x-bplist"),
 ];
 
-/// Known formats whose head can be entirely printable.
+/// Known formats whose head can pass for text, if only when the file is cut short.
 const PRINTABLE: &[(&str, &str)] = &[
     (r"\A(\xEF\xBB\xBF)?\s*%PDF-\d", "application/pdf"),
     (r"\A(\xEF\xBB\xBF)?\{\\rtf", "application/rtf"),
+    (r"\A\xFF\xD8\xFF[\xC0-\xFE]", "image/jpeg"),
+    (r"\A\x89PNG\r\n\x1A\n", "image/png"),
     (r"\A%!(PS|\r|\n)", "application/postscript"),
     (r"\AP[14](\s+#.*)*\s+\d+\s+\d+\s", "image/x-portable-bitmap"),
     (r"\AP[25](\s+#.*)*\s+\d+\s+\d+\s", "image/x-portable-graymap"),

@@ -1,0 +1,46 @@
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use super::*;
+
+fn watching() -> ServerBuilder {
+    with_files(&format!("inbox = 'inbox'\ninbox_settle = '50ms'\nkeep_paths = true\n{PASSING}"))
+}
+
+#[tokio::test]
+async fn a_file_is_left_alone_until_its_writer_closes_it() {
+    let server = watching().file("inbox/trip/early.txt", "before the start").start().await;
+    let mut slow = fs::File::create(server.dir().join("inbox/slow.txt")).unwrap();
+    slow.write_all(b"first half, ").unwrap();
+    // Each later file that is taken shows a look at which the slow one had been quiet for longer.
+    for taken in [2, 3] {
+        server.write(format!("inbox/{taken}"), "").await;
+        completes(&server, taken).await;
+    }
+    assert_eq!(list(&server, "inbox"), ["slow.txt"]);
+
+    slow.write_all(b"second half").unwrap();
+    drop(slow);
+    completes(&server, 4).await;
+    assert_eq!(read(&server, "data/done/slow.txt"), "first half, second half");
+    assert_eq!(read(&server, "data/done/trip/early.txt"), "before the start");
+    assert!(list(&server, "inbox").is_empty());
+}
+
+#[tokio::test]
+async fn what_a_link_leads_to_is_never_moved_or_shared() {
+    let server =
+        watching().file("private/secret", "mine").file("private/shared", "ours").file("inbox/.keep", "").start().await;
+    let path = |path| server.dir().join(path);
+    std::os::unix::fs::symlink(path("private/secret"), path("inbox/link")).unwrap();
+    std::os::unix::fs::symlink(path("private"), path("inbox/folder")).unwrap();
+    fs::hard_link(path("private/shared"), path("inbox/hard")).unwrap();
+    fs::write(path("inbox").join(OsStr::from_bytes(b"caf\xe9")), "latin").unwrap();
+
+    completes(&server, 2).await;
+    eventually("the copied file is removed", async || list(&server, "inbox") == [".keep", "folder", "link"]).await;
+    fs::write(path("private/shared"), "changed").unwrap();
+    assert_eq!(list(&server, "data/done"), ["caf%E9", "caf%E9.json", "hard", "hard.json"]);
+    assert_eq!(read(&server, "data/done/hard"), "ours");
+}
