@@ -19,7 +19,9 @@ async fn sorted(server: &Server, name: &str, content: impl Into<Vec<u8>>) -> Val
 
 #[tokio::test]
 async fn the_shipped_config_sorts_files_by_content_whatever_their_names() {
-    let server = Server::with_config(include_str!("../../../config/triage.toml").replace("pipelines.files", "pipelines.p")).await;
+    let server =
+        Server::with_config(include_str!("../../../config/triage.toml").replace("pipelines.files", "pipelines.p"))
+            .await;
 
     let picture = sorted(&server, "notes.txt", GIF).await;
     assert_eq!((&picture["path"], &picture["classify"]["mime"]), (&json!("done/notes.txt"), &json!("image/gif")));
