@@ -18,6 +18,10 @@ pub enum Chore {
     Retention,
     /// Forgets nodes and workers that have long been silent.
     Roster,
+    /// Moves SQS messages into and out of dead-letter queues.
+    Redrive,
+    /// Cancels the SQS messages that are past their queue's retention period.
+    Expiry,
 }
 
 impl Chore {
@@ -28,6 +32,8 @@ impl Chore {
             Self::Tally => ("tally", Duration::from_millis(500)),
             Self::Retention => ("retention", Duration::from_secs(1)),
             Self::Roster => ("roster", Duration::from_secs(600)),
+            Self::Redrive => ("sqs-redrive", Duration::from_millis(500)),
+            Self::Expiry => ("sqs-expiry", Duration::from_secs(1)),
         };
         let store = mesh.store().clone();
         Periodic::child(name, every, move || Doing(self, store.clone()))
@@ -47,6 +53,8 @@ impl Upkeep for Doing {
             Chore::Tally => store.roll_up_moves(Self::BATCH).await?,
             Chore::Retention => store.prune(Self::BATCH).await?,
             Chore::Roster => store.forget_the_silent().await.map(|()| 0)?,
+            Chore::Redrive => store.sqs_redrive(Self::BATCH).await?,
+            Chore::Expiry => store.sqs_expire(Self::BATCH).await?,
         })
     }
 }

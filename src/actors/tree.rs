@@ -34,6 +34,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
         .with([Reaper::child(mesh), Scheduler::child(mesh)])
         .with(chores.map(|chore| chore.child(mesh)))
         .with(mesh.runs().children(mesh))
+        .with([Chore::Redrive.child(mesh), Chore::Expiry.child(mesh)])
         .with(of_apps);
 
     supervisor("mesh", Subtree::Mesh).with([core, queues, pipelines]).with([upkeep])

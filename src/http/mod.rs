@@ -6,6 +6,7 @@ mod openapi;
 mod probes;
 mod problem;
 mod route;
+mod sqs;
 pub mod tls;
 mod v1;
 
@@ -35,7 +36,7 @@ pub type StatusFields = Arc<dyn Fn(&mut serde_json::Map<String, serde_json::Valu
 
 /// The core's routes. The busiest come first, since they are matched in order.
 pub fn routes() -> Vec<Route> {
-    [v1::routes(), probes::routes(), auth::routes(), openapi::routes()].concat()
+    [sqs::routes(), v1::routes(), probes::routes(), auth::routes(), openapi::routes()].concat()
 }
 
 /// Serves until its handle is told to stop.

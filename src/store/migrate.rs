@@ -38,6 +38,8 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0011_access"),
     migration!("0012_pipelines"),
     migration!("0013_runs"),
+    migration!("0016_sqs"),
+    migration!("0017_sqs_moves"),
 ];
 
 /// `create schema if not exists` needs the right to create one even where it exists, so this looks first.

@@ -20,6 +20,7 @@ mod refill;
 pub mod runs;
 mod schedules;
 mod settle;
+pub mod sqs;
 pub mod target;
 mod tokens;
 mod upkeep;

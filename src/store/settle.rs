@@ -77,7 +77,7 @@ impl Store {
     }
 }
 
-fn lease_columns(leases: impl Iterator<Item = Lease>) -> (Vec<JobId>, Vec<i64>) {
+pub(super) fn lease_columns(leases: impl Iterator<Item = Lease>) -> (Vec<JobId>, Vec<i64>) {
     leases.map(|lease| (lease.job, lease.fence)).unzip()
 }
 

@@ -31,6 +31,8 @@ fn example(path: &str) -> String {
 #[tokio::test]
 async fn every_route_is_closed_unless_it_is_listed_here() {
     let open = ["GET /healthz", "GET /readyz", "GET /openapi.json", "GET /sign-in", "POST /sign-in", "POST /sign-out"];
+    // These check a signature instead of a token, as tests/sqs/test_keys.py shows.
+    let open = [&open[..], &["POST /", r"POST /{account:\d{12}}/{name}"]].concat();
     let server = closed_server().await;
     assert_eq!(server.enqueue("theirs", json!({"payload": "their secret"})).await, 1);
     let limited = holder(&server, json!({"name": "limited", "scopes": ["admin"], "queues": ["mine"]})).await;

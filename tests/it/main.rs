@@ -24,5 +24,6 @@ mod sign_in;
 mod single_flight;
 mod source;
 mod sql_enqueue;
+mod sqs;
 mod watchdog;
 mod workflows;
