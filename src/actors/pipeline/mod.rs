@@ -37,7 +37,7 @@ pub use self::stages::Stages;
 pub use self::upload::Received;
 pub use self::work::{Builtin, Case, Catalog, Fault, Limits, Perform, SpooledFile, Verdict, Work};
 use super::Mesh;
-use crate::api::{PipelineStats, Problem, Stats};
+use crate::api::{Code, PipelineStats, Problem, Stats};
 use crate::config::Config;
 use crate::model::{Policy, QueueName};
 use crate::supervision::Supervisor;
@@ -59,6 +59,7 @@ impl Pipelines {
     pub fn new(config: &Config, catalog: &Catalog) -> anyhow::Result<Self> {
         let mut pipelines = BTreeMap::<QueueName, Arc<Pipeline>>::new();
         for (name, settings) in &config.pipelines {
+            ensure!(!config.runtimes.contains_key(name), "the queue {name} has both a pipeline and a runtime");
             let plan = Plan::new(settings, &config.resolve(""), catalog);
             let plan = plan.map_err(|fault| anyhow!("pipelines.{name}: {fault}"))?;
             for (other, theirs) in
@@ -90,6 +91,14 @@ impl Pipelines {
         let no_files =
             || Problem::invalid(format_args!("the pipeline {name} has no dir, so it takes jobs and not files"));
         pipeline.files.as_ref().ok_or_else(no_files)
+    }
+
+    /// Nobody but the feeder can reach a job's file, so a worker that took the job could only lose it.
+    pub fn refuse_workers(&self, queue: &QueueName) -> Result<(), Problem> {
+        match self.0.get(queue).is_some_and(|pipeline| pipeline.files.is_some()) {
+            true => Err(Problem::new(Code::WrongState, format_args!("the queue {queue} is served by its pipeline"))),
+            false => Ok(()),
+        }
     }
 
     pub fn stats(&self) -> Stats {

@@ -88,6 +88,11 @@ async fn the_files_of_cancelled_and_deleted_jobs_end_in_failed() {
 }
 
 #[tokio::test]
+async fn a_worker_cannot_claim_the_job_of_a_file() {
+    with_files(PASSING).start().await.post("/v1/queues/p/claim", json!({})).await.problem(409, "wrong_state");
+}
+
+#[tokio::test]
 async fn a_job_cannot_name_a_file_outside_the_spool() {
     let server = with_files(PASSING).file("secret", "mine").start().await;
     let payload = json!({"spool_name": "../../secret", "original_name": "x", "size": 4, "sha256": ""});
