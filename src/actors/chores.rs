@@ -35,7 +35,8 @@ impl Chore {
             Self::Redrive => ("sqs-redrive", Duration::from_millis(500)),
             Self::Expiry => ("sqs-expiry", Duration::from_secs(1)),
         };
-        let store = mesh.store().clone();
+        // Without these, an overloaded database would get slower still.
+        let store = mesh.store().urgent();
         Periodic::child(name, every, move || Doing(self, store.clone()))
     }
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use actix::{Actor, AsyncContext, Context, WrapFuture};
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Mesh;
@@ -16,6 +16,12 @@ use crate::supervision::{Child, Mailbox, Supervised};
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+/// Each LISTEN through a pooler costs it a connection, so attempts that hear nothing grow this far apart.
+const LONGEST_REST: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+#[error("LISTEN hears nothing, as happens behind a pooler in transaction mode")]
+struct Deaf;
 
 pub struct Listener(Mesh);
 
@@ -32,11 +38,14 @@ impl Actor for Listener {
     fn started(&mut self, ctx: &mut Context<Self>) {
         let mesh = self.0.clone();
         let listening = async move {
+            let mut rest = RECONNECT_AFTER;
             loop {
                 let Err(error) = listen(&mesh).await;
+                let never_heard = error.is::<Deaf>() && !mesh.node().is_listening();
+                rest = if never_heard { LONGEST_REST.min(rest * 2) } else { RECONNECT_AFTER };
                 mesh.node().set_listening(false);
                 tracing::warn!("polling for work, since notifications do not arrive: {error:#}");
-                sleep(RECONNECT_AFTER).await;
+                sleep(rest).await;
             }
         };
         ctx.spawn(listening.into_actor(self));
@@ -71,10 +80,7 @@ async fn pass_on(mesh: &Mesh, notices: &mut Notices) -> anyhow::Result<Infallibl
     let (node, queues) = (mesh.node(), mesh.queues());
     let mut deadline = Instant::now() + PROBE_PATIENCE;
     loop {
-        let Ok(notice) = timeout_at(deadline, notices.next()).await else {
-            bail!("LISTEN hears nothing, as happens behind a pooler in transaction mode");
-        };
-        match notice? {
+        match timeout_at(deadline, notices.next()).await.or(Err(Deaf))?? {
             Notice::Enqueued(from, _) | Notice::Joined(from) if from == node.id() => {}
             Notice::Ready(Position { queue, priority, id }) | Notice::Enqueued(_, Position { queue, priority, id }) => {
                 queues.wake(&queue, Wake::Ready { priority, id });

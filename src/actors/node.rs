@@ -92,7 +92,7 @@ impl Upkeep for NodeHeartbeat {
     async fn run_once(&mut self) -> anyhow::Result<u64> {
         let node = self.0.node();
         let workers = Vec::from_iter(std::mem::take(&mut *node.workers_seen.lock()));
-        let peers = self.0.store().node_heartbeat(node.id, &node.name, node.is_listening(), &workers).await?;
+        let peers = self.0.store().urgent().node_heartbeat(node.id, &node.name, node.is_listening(), &workers).await?;
         node.has_peers.store(peers > 0, Relaxed);
         Ok(peers)
     }

@@ -1,4 +1,4 @@
-//! Asks the database for what no notice has told: work for hungry queues, and the end of watched jobs.
+//! Asks the database for what no notice has told: work for hungry queues, a stop to buffering, and the end of watched jobs.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -14,12 +14,17 @@ const WHILE_LISTENING: Duration = Duration::from_secs(1);
 pub struct Poller {
     mesh: Mesh,
     look_for_work_at: Instant,
+    looked_at_buffers: Instant,
 }
 
 impl Poller {
     pub fn child(mesh: &Mesh) -> Child {
         let mesh = mesh.clone();
-        Periodic::child("poller", TICK, move || Self { mesh: mesh.clone(), look_for_work_at: Instant::now() })
+        Periodic::child("poller", TICK, move || Self {
+            mesh: mesh.clone(),
+            look_for_work_at: Instant::now(),
+            looked_at_buffers: Instant::now(),
+        })
     }
 
     async fn look_for_work(&mut self) -> anyhow::Result<usize> {
@@ -39,6 +44,20 @@ impl Poller {
         Ok(with_work.len())
     }
 
+    /// A refill learns of new settings by itself, but claims that are served from a buffer make none.
+    async fn look_at_buffers(&mut self) -> anyhow::Result<()> {
+        if self.looked_at_buffers.elapsed() < WHILE_LISTENING {
+            return Ok(());
+        }
+        self.looked_at_buffers = Instant::now();
+        let holding = self.mesh.queues().holding_jobs();
+        if !holding.is_empty() {
+            let changed = self.mesh.store().no_longer_buffered(&holding).await?;
+            changed.iter().for_each(|queue| self.mesh.queues().wake(queue, Wake::SettingsChanged));
+        }
+        Ok(())
+    }
+
     async fn look_for_ends(&self) -> anyhow::Result<usize> {
         let mut ended = self.mesh.watchers().watched();
         if !ended.is_empty() {
@@ -52,6 +71,7 @@ impl Poller {
 
 impl Upkeep for Poller {
     async fn run_once(&mut self) -> anyhow::Result<u64> {
+        self.look_at_buffers().await?;
         Ok((self.look_for_work().await? + self.look_for_ends().await?) as u64)
     }
 }

@@ -37,7 +37,7 @@ impl Upkeep for Reaper {
     const BATCH: u64 = 1_000;
 
     async fn run_once(&mut self) -> anyhow::Result<u64> {
-        let pass = self.mesh.store().reap(self.last_pass.take()).await?;
+        let pass = self.mesh.store().urgent().reap(self.last_pass.take()).await?;
         self.last_pass = Some(pass);
         if pass.at.duration_since(pass.serving_since) > SignedDuration::from_secs(1) {
             self.undo_lost_refills().await?;

@@ -130,6 +130,7 @@ impl<W: Write> Writer<W> {
                 }
                 // Here nobody knows whether it committed, so it must not be sent again.
                 Err(problem) if problem.code == Code::DatabaseUnavailable => refuse(batch, &problem),
+                Err(problem) if problem.code == Code::Backlogged => refuse(batch, &problem),
                 Err(problem) if batch.len() == 1 && problem.code != Code::Busy => refuse(batch, &problem),
                 Err(_) => writer.retry_apart(batch, ctx),
             }

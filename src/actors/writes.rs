@@ -54,7 +54,7 @@ impl Write for Settle {
 
     async fn commit(&self, requests: &[&Vec<Settlement>]) -> Result<Vec<bool>> {
         let settlements = Vec::from_iter(requests.iter().copied().flatten());
-        let verdicts = store_for::<Self>(&self.0, requests).settle(&settlements).await?;
+        let verdicts = store_for::<Self>(&self.0, requests).urgent().settle(&settlements).await?;
         self.0.watchers().wake(settlements.iter().map(|settlement| settlement.lease.job));
         // The database tells every node as well, but the caller's next claim could come before that.
         for Position { queue, priority, id } in Position::earliest(
@@ -84,7 +84,10 @@ impl Write for Renew {
     }
 
     async fn commit(&self, requests: &[&Vec<Self::Item>]) -> Result<Vec<Self::Answer>> {
-        store_for::<Self>(&self.0, requests).heartbeat(&Vec::from_iter(requests.iter().copied().flatten())).await
+        store_for::<Self>(&self.0, requests)
+            .urgent()
+            .heartbeat(&Vec::from_iter(requests.iter().copied().flatten()))
+            .await
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Code {
     Overloaded,
     /// Another transaction holds a lock that the request needs.
     Busy,
+    /// The line for the database has stopped moving. The request had no effect.
+    Backlogged,
     Restarting,
     Unresponsive,
     DatabaseUnavailable,
@@ -57,6 +59,7 @@ impl Code {
             Self::QueueFull | Self::Overloaded => 429,
             Self::Internal => 500,
             Self::Busy
+            | Self::Backlogged
             | Self::Restarting
             | Self::Unresponsive
             | Self::DatabaseUnavailable

@@ -38,7 +38,7 @@ impl Error {
     /// Whether the request may have taken effect all the same.
     pub fn is_in_doubt(&self) -> bool {
         match self {
-            Self::Refused(problem) => problem.status >= 500 && problem.code != Code::Busy,
+            Self::Refused(problem) => problem.status >= 500 && !matches!(problem.code, Code::Busy | Code::Backlogged),
             Self::NoAnswer { .. } | Self::Unintelligible { .. } => true,
             Self::Unreachable { .. } | Self::Settings(_) => false,
         }

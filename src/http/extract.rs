@@ -11,6 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Result;
 use crate::api::{Code, Problem};
@@ -18,10 +19,17 @@ use crate::model::limits;
 
 /// The bytes of large bodies that may be in memory at once. A body is copied a few times on its way to the database.
 static ROOM: Semaphore = Semaphore::const_new(limits::BODY_BYTES + 16 * 1024 * 1024);
+/// The same for workers' requests, so that results never wait behind new jobs.
+static ROOM_FOR_WORK: Semaphore = Semaphore::const_new(limits::BODY_BYTES);
 /// A body up to this size needs no room, so that heartbeats and results get through while large bodies queue.
 const SMALL: usize = 16 * 1024;
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
-const BETWEEN_CHUNKS: Duration = Duration::from_secs(30);
+/// After a head start, a body must come fast enough to be whole in this time. A trickle would keep its room for ever.
+const HEAD_START: Duration = Duration::from_secs(10);
+const TIME_TO_ARRIVE: Duration = Duration::from_secs(120);
+
+/// Marks a request to a route for workers.
+pub(super) struct IsWork;
 
 /// A whole body, whatever its content type, so that plain `curl -d` works.
 pub struct RawBody(pub Bytes);
@@ -37,14 +45,19 @@ impl RawBody {
     async fn read(request: HttpRequest, mut payload: Payload) -> Result<Self> {
         let declared =
             request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let mut room = make_room(None, declared.unwrap_or(0)).await?;
-        let mut body = BytesMut::with_capacity(declared.unwrap_or(0));
+        check_size(declared.unwrap_or(0))?;
+        let (mut body, mut room, began) = (BytesMut::new(), None, Instant::now());
         while declared != Some(body.len()) {
-            let chunk = tokio::time::timeout(BETWEEN_CHUNKS, payload.next()).await;
-            let Some(chunk) = chunk.map_err(|_| Problem::invalid("the body stopped arriving"))? else { break };
+            let share = declared.map_or(1.0, |whole: usize| body.len() as f64 / whole as f64);
+            let chunk = timeout_at(began + HEAD_START + TIME_TO_ARRIVE.mul_f64(share), payload.next()).await;
+            let Some(chunk) = chunk.map_err(|_| Problem::invalid("the body arrived too slowly"))? else { break };
             let chunk = chunk.map_err(|error| Problem::invalid(format_args!("the body is broken: {error}")))?;
-            if declared.is_none() {
-                room = make_room(room, body.len() + chunk.len()).await?;
+            // Room is taken once bytes show the need, so a client that only promises a large body holds none.
+            if body.len() + chunk.len() > SMALL {
+                let size = declared.unwrap_or(body.len() + chunk.len());
+                let rooms = if request.extensions().contains::<IsWork>() { &ROOM_FOR_WORK } else { &ROOM };
+                room = Some(make_room(rooms, room, size).await?);
+                body.reserve(size - body.len());
             }
             body.extend_from_slice(&chunk);
         }
@@ -78,20 +91,26 @@ impl RawBody {
     }
 }
 
-/// Grows what a request holds to cover `bytes`.
-async fn make_room(held: Option<SemaphorePermit<'static>>, bytes: usize) -> Result<Option<SemaphorePermit<'static>>> {
+fn check_size(bytes: usize) -> Result<()> {
     if bytes > limits::BODY_BYTES {
         return Err(Problem::too_large(format_args!("a body has at most {} bytes (64 MiB)", limits::BODY_BYTES)));
     }
-    if bytes <= SMALL {
-        return Ok(held);
-    }
+    Ok(())
+}
+
+/// Grows what a request holds to cover `bytes`.
+async fn make_room<'a>(
+    rooms: &'a Semaphore,
+    held: Option<SemaphorePermit<'a>>,
+    bytes: usize,
+) -> Result<SemaphorePermit<'a>> {
+    check_size(bytes)?;
     let more = bytes - held.as_ref().map_or(0, SemaphorePermit::num_permits);
-    let Ok(Ok(mut room)) = tokio::time::timeout(WAIT_FOR_ROOM, ROOM.acquire_many(more as u32)).await else {
+    let Ok(Ok(mut room)) = timeout(WAIT_FOR_ROOM, rooms.acquire_many(more as u32)).await else {
         return Err(Problem::new(Code::Overloaded, "too many large requests at once: try again shortly"));
     };
     held.into_iter().for_each(|held| room.merge(held));
-    Ok(Some(room))
+    Ok(room)
 }
 
 impl FromRequest for RawBody {

@@ -3,23 +3,25 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bb8::ManageConnection;
-use bb8_postgres::PostgresConnectionManager;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::errors::unavailable;
+use super::silence::{Mark, Silence};
 use super::target::Target;
 use super::{Param, Result};
 use crate::api::Problem;
 
 /// Covers the whole handshake, which the URL's `connect_timeout` does not.
 const HANDSHAKE: Duration = Duration::from_secs(4);
+/// An attempt to connect that fails sooner than this was refused, not ignored.
+const PROMPTLY: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
     pub client: Client,
@@ -28,6 +30,8 @@ pub(super) struct Connection {
     /// The session's defaults would acknowledge a write before it is on disk, or isolate more than the functions expect.
     needs_overrides: bool,
     era: u64,
+    /// Left to itself it would wait for ever on a silent socket, and keep it open.
+    _driver: AbortOnDropHandle<std::result::Result<(), tokio_postgres::Error>>,
 }
 
 impl Connection {
@@ -49,7 +53,8 @@ impl Connection {
 
 #[derive(Clone)]
 pub(super) struct Connector {
-    postgres: PostgresConnectionManager<MakeRustlsConnect>,
+    pub target: Target,
+    pub silence: Arc<Silence>,
     /// A connection is driven by the runtime that opened it, and HTTP threads stop before the actors do.
     runtime: Handle,
     era: Arc<AtomicU64>,
@@ -58,9 +63,9 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub fn new(Target { config, tls }: Target) -> Self {
-        let postgres = PostgresConnectionManager::new(config, tls);
-        Self { postgres, runtime: Handle::current(), era: Arc::default(), failures: watch::Sender::new(None) }
+    pub fn new(target: Target) -> Self {
+        let (silence, era, failures) = Default::default();
+        Self { target, silence, runtime: Handle::current(), era, failures }
     }
 
     /// What broke one connection has most likely broken them all, and finding out one by one takes a timeout each.
@@ -68,16 +73,39 @@ impl Connector {
         self.era.fetch_add(1, Relaxed);
     }
 
+    /// Something went unanswered. If all else has too `since`, requests are refused until the database is heard again.
+    pub fn timed_out(&self, since: Mark) {
+        if self.silence.suspect(since) {
+            let connector = self.clone();
+            self.runtime.spawn(async move { connector.silence.wait_out(|| connector.clone().probe()).await });
+        }
+    }
+
+    /// Whether the database answers, even if only to refuse.
+    async fn probe(self) -> bool {
+        let began = Instant::now();
+        self.open().await.is_ok() || began.elapsed() < PROMPTLY
+    }
+
     async fn open(self) -> Result<Connection> {
+        let opened = tokio::time::timeout(HANDSHAKE, self.shake_hands()).await;
+        opened.unwrap_or_else(|_| Err(unavailable("it does not answer")))
+    }
+
+    async fn shake_hands(&self) -> Result<Connection> {
         let era = self.era.load(Relaxed);
-        let client = self.postgres.connect().await?;
+        let (client, driver) = self.target.connect().await?;
+        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         let defaults = "select reset_val not in ('on', 'remote_apply')
                 or current_setting('default_transaction_isolation') <> 'read committed',
             -- Pins the value, so that a reload of the server's config cannot weaken it under this session.
-            set_config('synchronous_commit', setting, false)
+            set_config('synchronous_commit', setting, false),
+            -- Should this node vanish in mid-statement, the database lets go of its locks in seconds, not hours.
+            set_config('tcp_user_timeout', '15000', false), set_config('tcp_keepalives_idle', '10', false),
+            set_config('tcp_keepalives_interval', '2', false)
             from pg_settings where name = 'synchronous_commit'";
         let needs_overrides = client.query_typed_one(defaults, &[]).await?.get(0);
-        Ok(Connection { client, in_doubt: false, needs_overrides, era })
+        Ok(Connection { client, in_doubt: false, needs_overrides, era, _driver: driver })
     }
 }
 
@@ -86,13 +114,14 @@ impl ManageConnection for Connector {
     type Error = Problem;
 
     async fn connect(&self) -> Result<Connection> {
-        let connector = self.clone();
-        let opening = self.runtime.spawn(async { tokio::time::timeout(HANDSHAKE, connector.open()).await });
-        let opened = match opening.await {
-            Ok(Ok(opened)) => opened,
-            _ => Err(unavailable("it does not answer")),
-        };
-        opened.inspect_err(|problem| drop(self.failures.send_replace(Some(problem.clone()))))
+        let (began, mark) = (Instant::now(), self.silence.mark());
+        let opened = self.runtime.spawn(self.clone().open()).await.unwrap_or_else(|stopped| Err(unavailable(stopped)));
+        opened.inspect_err(|problem| {
+            if began.elapsed() >= PROMPTLY {
+                self.timed_out(mark);
+            }
+            self.failures.send_replace(Some(problem.clone()));
+        })
     }
 
     /// Costs no round trip.

@@ -45,6 +45,7 @@ const MIGRATIONS: &[Migration] = &[
 /// `create schema if not exists` needs the right to create one even where it exists, so this looks first.
 const PREPARE: &str = "
     set local synchronous_commit = on;
+    set local idle_in_transaction_session_timeout = '30s';
     select pg_advisory_xact_lock(hashtext('workmesh.migrate'));
     do $$ begin
         if not exists (select from pg_namespace where nspname = 'workmesh') then

@@ -20,9 +20,11 @@ mod refill;
 pub mod runs;
 mod schedules;
 mod settle;
+mod silence;
 pub mod sqs;
 pub mod target;
 mod tokens;
+mod turns;
 mod upkeep;
 
 pub use control::Action;

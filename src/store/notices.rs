@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 
 use serde::{Deserialize, Serialize};
-use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{AsyncMessage, Client, Connection, Socket};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{AsyncMessage, Client};
 
 use super::errors::unavailable;
+use super::target::Driver;
 use super::{NodeId, Result, Store};
 use crate::model::{JobId, Json, QueueName};
 
@@ -50,7 +49,7 @@ pub enum Notice {
 /// A connection of its own, outside the pool, that listens.
 pub struct Notices {
     _client: Client,
-    connection: Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>,
+    connection: Driver,
 }
 
 impl Notices {
@@ -70,8 +69,7 @@ impl Notices {
 
 impl Store {
     pub async fn listen(&self) -> Result<Notices> {
-        let target = self.target();
-        let (client, mut connection) = target.config.connect(target.tls.clone()).await?;
+        let (client, mut connection) = self.target().connect().await?;
         tokio::select! {
             listening = client.batch_execute("listen workmesh") => listening?,
             _ = &mut connection => return Err(unavailable("it closed the listening connection")),
@@ -81,6 +79,6 @@ impl Store {
 
     pub async fn notify(&self, notices: &[Notice]) -> Result<()> {
         let notices: Vec<_> = notices.iter().map(Json::of).collect();
-        self.run("select count(pg_notify('workmesh', notice)) from unnest($1) as notice", &[&notices]).await
+        self.urgent().run("select count(pg_notify('workmesh', notice)) from unnest($1) as notice", &[&notices]).await
     }
 }

@@ -3,15 +3,17 @@ use std::time::Duration;
 
 use bb8::{Pool, PooledConnection, QueueStrategy};
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::types::FromSqlOwned;
 
 use super::connection::{Connection, Connector};
 use super::errors::{internal, unavailable};
 use super::target::Target;
+use super::turns::Turns;
 use super::{Param, Result};
-use crate::api::Code;
+use crate::api::{Code, Problem};
 use crate::config;
 
 /// The database. A connection is held for one statement, so everything works with a pool of one.
@@ -19,18 +21,20 @@ use crate::config;
 pub struct Store {
     shared: Arc<Shared>,
     patience: Duration,
+    is_urgent: bool,
 }
 
 struct Shared {
     pool: Pool<Connector>,
     connector: Connector,
-    target: Target,
+    turns: Turns,
+    checkout_timeout: Duration,
 }
 
 impl Store {
     /// Connects on first use. The connections are driven by the runtime that calls this.
     pub fn new(target: Target, config: &config::Database) -> Self {
-        let connector = Connector::new(target.clone());
+        let connector = Connector::new(target);
         let pool = Pool::builder()
             .max_size(config.pool_size.get())
             .connection_timeout(config.checkout_timeout.0)
@@ -38,37 +42,49 @@ impl Store {
             // The connection that was just used has its plans cached, and its process is warm.
             .queue_strategy(QueueStrategy::Lifo)
             .build_unchecked(connector.clone());
-        Self { shared: Arc::new(Shared { pool, connector, target }), patience: config.checkout_timeout.0 }
+        let (turns, checkout_timeout) = (Turns::new(config.pool_size.get()), config.checkout_timeout.0);
+        let shared = Arc::new(Shared { pool, connector, turns, checkout_timeout });
+        Self { shared, patience: checkout_timeout, is_urgent: false }
     }
 
     pub fn target(&self) -> &Target {
-        &self.shared.target
+        &self.shared.connector.target
     }
 
     pub fn pool_state(&self) -> bb8::State {
         self.shared.pool.state()
     }
 
-    /// How long a call waits, for a connection and the answer together.
+    /// How long a statement may take.
     pub fn patience(&self) -> Duration {
         self.patience
     }
 
     /// The same store, for a statement that is known to take long.
     pub fn more_patient(&self, by: Duration) -> Self {
-        Self { shared: self.shared.clone(), patience: self.patience + by }
+        Self { patience: self.patience + by, ..self.clone() }
+    }
+
+    /// The same store, for a statement that ends work or keeps it alive. Under overload it goes before new work.
+    pub fn urgent(&self) -> Self {
+        Self { is_urgent: true, ..self.clone() }
     }
 
     pub async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
-        let deadline = Instant::now() + self.patience;
+        let connector = &self.shared.connector;
+        let _turn = self.take_turn().await?;
         let mut connection = self.checkout().await?;
         connection.in_doubt = true;
-        let answer = timeout_at(deadline, connection.query(sql, params)).await.unwrap_or_else(|_| {
+        let mark = connector.silence.mark();
+        // The wait for a turn is not counted: a statement cut short by it would cost a sound connection.
+        let answer = timeout(self.patience, connection.query(sql, params)).await;
+        let answer = answer.inspect(|_| connector.silence.heard()).unwrap_or_else(|_| {
             self.cancel(&connection);
+            connector.timed_out(mark);
             Err(unavailable(format_args!("it did not answer within {}s", self.patience.as_secs_f32().round())))
         });
         match &answer {
-            Err(problem) if problem.code == Code::DatabaseUnavailable => self.shared.connector.distrust_all(),
+            Err(problem) if problem.code == Code::DatabaseUnavailable => connector.distrust_all(),
             _ => connection.in_doubt = false,
         }
         answer
@@ -102,6 +118,18 @@ impl Store {
         self.query(sql, params).await?.iter().map(|row| parse(row.get::<_, Option<_>>(0).unwrap_or("null"))).collect()
     }
 
+    async fn take_turn(&self) -> Result<Option<SemaphorePermit<'_>>> {
+        let Shared { turns, connector, checkout_timeout, .. } = &*self.shared;
+        connector.silence.check().await?;
+        if self.is_urgent {
+            return Ok(None);
+        }
+        let Some(turn) = turns.take(*checkout_timeout).await else {
+            return Err(Problem::new(Code::Backlogged, "the database is not keeping up: try again shortly"));
+        };
+        connector.silence.check().await.map(|()| Some(turn))
+    }
+
     pub(super) async fn checkout(&self) -> Result<PooledConnection<'_, Connector>> {
         let Shared { pool, connector, .. } = &*self.shared;
         let mut failures = connector.failures.subscribe();
@@ -118,7 +146,7 @@ impl Store {
 
     /// A dropped query would still run, and might commit long after its caller was told that it failed.
     fn cancel(&self, connection: &Connection) {
-        let (token, tls) = (connection.client.cancel_token(), self.shared.target.tls.clone());
+        let (token, tls) = (connection.client.cancel_token(), self.target().tls.clone());
         tokio::spawn(timeout(self.patience, async move { token.cancel_query(tls).await }));
     }
 }

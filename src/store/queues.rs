@@ -42,6 +42,14 @@ impl Store {
         self.column("select name from workmesh.queues where settings ? 'buffer'", &[]).await
     }
 
+    /// Those of these queues whose settings now rule a buffer out.
+    pub async fn no_longer_buffered(&self, names: &[QueueName]) -> Result<Vec<QueueName>> {
+        let sql = "select name from unnest($1) as name, workmesh.settings(name) as settings
+            where not settings ? 'buffer' or settings -> 'paused' = 'true'
+                or settings ?| '{concurrency,rate,group_concurrency}'";
+        self.column(sql, &[&names]).await
+    }
+
     /// Fails with `queue_not_empty` if it holds jobs.
     pub async fn drop_queue(&self, name: &QueueName) -> Result<()> {
         self.run("select workmesh.drop_queue($1)", &[name]).await

@@ -74,6 +74,6 @@ impl Store {
 
     /// Fails unless the database answers and takes writes.
     pub async fn check_writable(&self) -> Result<()> {
-        self.run("update workmesh.nodes set id = id where false", &[]).await
+        self.urgent().run("update workmesh.nodes set id = id where false", &[]).await
     }
 }

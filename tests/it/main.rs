@@ -3,6 +3,7 @@
 pub mod harness;
 
 mod access;
+mod backup;
 mod bad_input;
 mod cli;
 mod clients;
@@ -12,7 +13,11 @@ mod keys;
 mod leases;
 mod limits;
 mod model_based;
+mod nodes;
+mod outages;
+mod overload;
 mod persistent;
+mod pgbouncer;
 mod pipelines;
 mod private_cluster;
 mod process;

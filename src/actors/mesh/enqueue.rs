@@ -5,12 +5,14 @@ use crate::actors::queue::{Offer, Wake};
 use crate::actors::writer::Submit;
 use crate::actors::writes::{Enqueue, time_to_write};
 use crate::api::{Enqueued, Problem};
-use crate::model::{NewJob, QueueName};
+use crate::model::{NewJob, QueueName, limits};
 use crate::store::{Arrival, Position, Result};
 use crate::supervision::MailboxError;
 
 /// Beyond this a request goes to the writer even if claims wait, so that a refill stays quick.
 const MOST_OFFERED_BYTES: usize = 64 * 1024;
+/// About a second of writing. A mailbox counts requests, and each can hold a batch.
+pub(super) const MOST_UNWRITTEN: usize = 10 * limits::BATCH;
 
 impl Mesh {
     /// Commits all of the jobs or none.
@@ -26,6 +28,7 @@ impl Mesh {
 
     /// As [`Self::enqueue`], for jobs whose sizes have been checked.
     pub async fn admit(&self, queue: &QueueName, request: Vec<Arrival>) -> Result<Vec<Enqueued>> {
+        let _room = self.0.intake.try_acquire_many(request.len() as u32).or(Err(MailboxError::Full))?;
         let time_to_write = time_to_write::<Enqueue>(&request);
         let (writer, is_offered) = match &request[..] {
             _ if request.iter().any(|job| job.options.is_some()) => (&self.0.other_enqueues, false),

@@ -111,7 +111,7 @@ impl Mesh {
         }
         Outcome::check_result(&result, &flags).map_err(Problem::too_large)?;
         let successors = Arrival::all(None, enqueue)?;
-        let store = self.store().more_patient(time_to_write::<Enqueue>(&successors));
+        let store = self.store().urgent().more_patient(time_to_write::<Enqueue>(&successors));
         let enqueued = store.complete_with_successors(lease, &result, &flags, &successors).await?;
         self.watchers().wake([lease.job]);
         enqueued.ok_or_else(|| Refusal::LeaseLost.into())

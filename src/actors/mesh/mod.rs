@@ -7,6 +7,7 @@ mod leases;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::announcer::Announce;
@@ -44,6 +45,8 @@ struct Parts {
     settlements: Mailbox<Writer<Settle>>,
     heartbeats: Mailbox<Writer<Renew>>,
     announcements: Mailbox<Writer<Announce>>,
+    /// Room for the jobs that wait to be written.
+    intake: Semaphore,
     closing: CancellationToken,
 }
 
@@ -58,7 +61,7 @@ impl Mesh {
         pipelines: Pipelines,
     ) -> Self {
         Self(Arc::new(Parts {
-            keyring: Keyring::new(store.clone()),
+            keyring: Keyring::new(store.urgent()),
             store,
             root,
             node: Node::new(node_name),
@@ -72,6 +75,7 @@ impl Mesh {
             settlements: Writer::mailbox(),
             heartbeats: Writer::mailbox(),
             announcements: Writer::mailbox(),
+            intake: Semaphore::new(enqueue::MOST_UNWRITTEN),
             closing: CancellationToken::new(),
         }))
     }

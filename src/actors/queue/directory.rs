@@ -58,8 +58,15 @@ impl Directory {
     }
 
     pub fn hungry(&self) -> Vec<QueueName> {
-        let actors = self.actors.read();
-        actors.iter().filter(|(_, address)| address.gauges.hungry.load(Relaxed)).map(|(name, _)| name.clone()).collect()
+        self.those(|gauges| gauges.hungry.load(Relaxed))
+    }
+
+    pub fn holding_jobs(&self) -> Vec<QueueName> {
+        self.those(|gauges| gauges.buffered.load(Relaxed) > 0)
+    }
+
+    fn those(&self, fits: impl Fn(&Gauges) -> bool) -> Vec<QueueName> {
+        self.actors.read().iter().filter(|(_, address)| fits(&address.gauges)).map(|(name, _)| name.clone()).collect()
     }
 
     /// Whether a claim waits for work that is not there.

@@ -13,6 +13,7 @@ use actix_web::{HttpMessage, HttpRequest};
 
 use super::{Auth, Caller, origin, sign_in, unauthorized};
 use crate::api::{Code, Problem};
+use crate::http::extract::IsWork;
 use crate::http::{Access, Result};
 use crate::model::Scope;
 
@@ -73,6 +74,9 @@ pub async fn guard(rule: Rule, request: ServiceRequest, next: Next<BoxBody>) -> 
     let answer = async {
         authorize(&caller, scope, rule, request.request()).await?;
         request.extensions_mut().insert(caller.clone());
+        if scope == Scope::Work {
+            request.extensions_mut().insert(IsWork);
+        }
         match caller.key().filter(|_| !is_administrative) {
             // A long poll ends with its token.
             Some(key) => (key.revoked.run_until_cancelled(next.call(request)).await)

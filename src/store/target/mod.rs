@@ -1,6 +1,10 @@
 //! A database URL, read the way libpq reads it.
 
+mod hosts;
 mod tls;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use anyhow::{Context, bail, ensure};
 use percent_encoding::percent_decode_str;
@@ -8,6 +12,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+pub use self::hosts::Driver;
 use self::tls::TlsOptions;
 
 /// Put before the URL's own parameters, which therefore win. The kernel's defaults would take from 15 minutes to
@@ -20,6 +25,7 @@ const DEFAULTS: &str = "application_name=workmesh&connect_timeout=2&tcp_user_tim
 pub struct Target {
     pub config: Config,
     pub tls: MakeRustlsConnect,
+    last_host: Arc<AtomicUsize>,
 }
 
 impl Target {
@@ -67,7 +73,7 @@ impl Target {
         }
         let is_local = config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
         config.ssl_mode(if is_local { SslMode::Disable } else { tls.negotiation() });
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls.client_config()?) })
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls.client_config()?), last_host: Arc::default() })
     }
 }
 

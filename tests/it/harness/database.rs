@@ -95,8 +95,9 @@ impl Sql {
     }
 
     pub async fn try_connect(url: &str) -> anyhow::Result<Self> {
-        let Target { mut config, tls } = Target::parse(url)?;
-        let (client, connection) = config.application_name("test").connect(tls).await?;
+        let mut target = Target::parse(url)?;
+        target.config.application_name("test");
+        let (client, connection) = target.connect().await?;
         tokio::spawn(connection);
         Ok(Self(client))
     }

@@ -48,6 +48,10 @@ impl Api {
         self.get("/status").await.ok()["queues"][queue].clone()
     }
 
+    pub async fn until_ready(&self) {
+        super::eventually("the server is ready", async || self.get("/readyz").await.status == 200).await;
+    }
+
     pub async fn waiting_for(&self, id: i64) -> String {
         self.job(id).await["waiting_for"].as_str().unwrap().to_owned()
     }

@@ -104,8 +104,14 @@ impl Postgres {
         self.port.address()
     }
 
+    /// The URL of whichever of these takes writes.
+    pub fn url_of_primary(all: &[&Self]) -> String {
+        let hosts = Vec::from_iter(all.iter().map(|postgres| postgres.address().to_string()));
+        format!("postgresql://workmesh@{}/postgres", hosts.join(","))
+    }
+
     pub fn url(&self) -> String {
-        format!("postgresql://workmesh@{}/postgres", self.address())
+        Self::url_of_primary(&[self])
     }
 
     pub async fn session(&self) -> Sql {
