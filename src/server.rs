@@ -11,6 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::actors::campaigns::Campaigns;
 use crate::actors::pipeline::{Catalog, Pipelines};
 use crate::actors::reconciler::Runs;
 use crate::actors::{self, Mesh};
@@ -42,6 +43,7 @@ impl Plan {
         config.tls.as_ref().map(http::tls::server_config).transpose()?;
         apps.iter_mut().try_for_each(|app| app.configure(&mut config))?;
         Runs::check(&config)?;
+        Campaigns::check(&config)?;
         let mut catalog = Catalog::default();
         apps.iter().for_each(|app| app.offer_stages(&mut catalog));
         let pipelines = Pipelines::new(&config, &catalog)?;
@@ -125,10 +127,12 @@ impl Plan {
         store.migrate(&self.migrations()).await?;
         store.configure_queues(&config.suggested, &config.queues).await?;
         store.configure_schedules(&config.schedules).await?;
+        store.configure_campaigns(&Campaigns::check(config)?).await?;
 
         let address = listener.local_addr()?;
         let name = format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), address.port());
         let mesh = Mesh::new(store, root.clone(), config, name, Runs::open(config)?, pipelines.clone());
+        mesh.stock_all().await?;
         root.add(actors::tree::mesh(&mesh, config, apps.iter().flat_map(|app| app.children(&mesh)).collect()));
         mesh.store().buffered_queues().await?.iter().for_each(|queue| mesh.start_queue(queue));
 

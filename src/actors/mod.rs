@@ -1,6 +1,7 @@
 //! The actors, one to a file. `tree.rs` shows how they are supervised, and [`Mesh`] is the way to them.
 
 mod announcer;
+pub mod campaigns;
 mod chores;
 pub mod database;
 pub mod keyring;

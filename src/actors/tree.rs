@@ -1,6 +1,7 @@
 //! The supervision tree. Children start from top to bottom, and stop from bottom to top.
 
 use super::Mesh;
+use super::campaigns::Campaigns;
 use super::chores::Chore;
 use super::keyring::KeyringReader;
 use super::listener::Listener;
@@ -20,6 +21,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
     let core = supervisor("core", Subtree::Core)
         .with([NodeHeartbeat::child(mesh), Listener::child(mesh), Poller::child(mesh), KeyringReader::child(mesh)])
         .with(mesh.writers())
+        .with(Campaigns::writers(mesh))
         .with([Watchdog::child(mesh.watchdog())]);
 
     let queues = mesh.queues().supervisor().clone();
@@ -35,6 +37,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
         .with(chores.map(|chore| chore.child(mesh)))
         .with(mesh.runs().children(mesh))
         .with([Chore::Redrive.child(mesh), Chore::Expiry.child(mesh)])
+        .with(Campaigns::upkeep(mesh))
         .with(of_apps);
 
     supervisor("mesh", Subtree::Mesh).with([core, queues, pipelines]).with([upkeep])

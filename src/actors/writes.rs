@@ -91,7 +91,7 @@ impl Write for Renew {
     }
 }
 
-fn store_for<W: Write>(mesh: &Mesh, requests: &[&Vec<W::Item>]) -> Store {
+pub(super) fn store_for<W: Write>(mesh: &Mesh, requests: &[&Vec<W::Item>]) -> Store {
     mesh.store().more_patient(time_to_write::<W>(requests.iter().copied().flatten()))
 }
 

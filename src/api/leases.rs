@@ -34,6 +34,9 @@ pub struct Claimed {
     pub jobs: Vec<ClaimedJob>,
     /// The writes of this request that were not accepted. All others were.
     pub refused: Vec<Refused>,
+    /// The queue holds only fields on which this worker has given its opinion.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub answered_all: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

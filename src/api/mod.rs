@@ -1,6 +1,7 @@
 //! What goes over the wire, for the server and its clients alike.
 
 mod actors;
+mod campaigns;
 mod jobs;
 mod leases;
 mod nodes;
@@ -12,6 +13,10 @@ mod schedules;
 mod tokens;
 
 pub use actors::{ActorReport, ActorState, Actors, MailboxReport, RestartActor};
+pub use campaigns::{
+    Campaign, CampaignState, Campaigns, Chunk, Coverage, Dispute, Disputes, FieldResult, Leaderboard, NamedWorker,
+    NewCampaign, Opinion, Pass, PassCoverage, Standing, Top,
+};
 pub use jobs::{Affected, Enqueued, Event, Finished, Job, JobFilter, JobPage, JobQuery, Order, WaitForJobs};
 pub use leases::{
     Claim, Claimed, ClaimedJob, Complete, Fail, Heartbeat, ParentResult, Refused, Release, Renewed, Settled,

@@ -27,6 +27,8 @@ pub enum Code {
     SpoolFull,
     DiskFull,
     TooLarge,
+    /// A campaign's verifier refused the result.
+    WrongResult,
     QueueFull,
     Overloaded,
     /// Another transaction holds a lock that the request needs.
@@ -35,6 +37,9 @@ pub enum Code {
     Backlogged,
     Restarting,
     Unresponsive,
+    VerifierUnavailable,
+    /// A campaign has open fields, and all of them are out.
+    NoFieldFree,
     DatabaseUnavailable,
     /// The storage of a run's results.
     StorageUnavailable,
@@ -56,6 +61,8 @@ impl Code {
             Self::SpoolFull => 429,
             Self::DiskFull => 507,
             Self::TooLarge => 413,
+            Self::WrongResult => 422,
+            Self::VerifierUnavailable | Self::NoFieldFree => 503,
             Self::QueueFull | Self::Overloaded => 429,
             Self::Internal => 500,
             Self::Busy

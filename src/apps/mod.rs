@@ -2,6 +2,7 @@
 
 mod app;
 pub mod blast;
+pub mod nice;
 #[cfg(feature = "triage")]
 pub mod triage;
 
@@ -10,6 +11,7 @@ pub use app::App;
 pub fn all() -> Vec<Box<dyn App>> {
     vec![
         Box::new(blast::Blast),
+        Box::new(nice::Nice::default()),
         #[cfg(feature = "triage")]
         Box::new(triage::Triage::default()),
     ]

@@ -1,6 +1,7 @@
 //! The command line: one file per command, each with its `Args` and a `run`.
 
 mod bench;
+mod campaigns;
 mod check;
 mod completions;
 mod connection;
@@ -10,6 +11,7 @@ mod duplicates;
 mod enqueue;
 mod ingest;
 mod jobs;
+mod nice;
 mod output;
 mod queues;
 mod schedules;
@@ -46,6 +48,8 @@ enum Command {
     ReadMetadata,
     Jobs(jobs::Args),
     Queues(queues::Args),
+    Campaigns(campaigns::Args),
+    Nice(nice::Args),
     Tokens(tokens::Args),
     Schedules(schedules::Args),
     Status(status::Args),
@@ -73,6 +77,8 @@ impl Command {
             Self::ReadMetadata => Ok(crate::apps::triage::describer::serve()?),
             Self::Jobs(args) => jobs::run(args).await,
             Self::Queues(args) => queues::run(args).await,
+            Self::Campaigns(args) => campaigns::run(args).await,
+            Self::Nice(args) => nice::run(args).await,
             Self::Tokens(args) => tokens::run(args).await,
             Self::Schedules(args) => schedules::run(args).await,
             Self::Status(args) => status::run(args).await,

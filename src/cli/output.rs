@@ -34,7 +34,7 @@ impl Output {
     }
 }
 
-fn write_error(error: io::Error) -> anyhow::Error {
+pub fn write_error(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => ReaderLeft.into(),
         _ => anyhow::Error::new(error).context("cannot write to standard output"),

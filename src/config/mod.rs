@@ -5,6 +5,7 @@ mod pipelines;
 pub mod runtime;
 pub mod storage;
 mod supervision;
+mod verifier;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -19,9 +20,10 @@ use toml::de::{DeTable, Deserializer};
 pub use self::network::{Network, Tls};
 pub use self::pipelines::{PipelineConfig, StageConfig};
 pub use self::supervision::{Subtree, Supervision};
+pub use self::verifier::{Verifier, VerifierCommand};
 use crate::logging;
 use crate::model::schedule::{ScheduleDefinition, ScheduleName};
-use crate::model::{QueueName, QueueSettings, Rate, Span};
+use crate::model::{CampaignName, CampaignSpec, QueueName, QueueSettings, Rate, Span};
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,10 +45,15 @@ pub struct Config {
     pub schedules: BTreeMap<ScheduleName, ScheduleDefinition>,
     pub runtimes: BTreeMap<QueueName, runtime::RuntimeConfig>,
     pub pipelines: BTreeMap<QueueName, PipelineConfig>,
+    pub campaigns: BTreeMap<CampaignName, CampaignSpec>,
+    pub verifiers: BTreeMap<String, Verifier>,
 
     /// Settings that a runner or an application gives its queue, and which the file or a patch can override.
     #[serde(skip)]
     pub suggested: BTreeMap<QueueName, QueueSettings>,
+    /// The applications' campaigns, in the order in which they are to feed their queues.
+    #[serde(skip)]
+    pub app_campaigns: Vec<(CampaignName, CampaignSpec)>,
     /// The admin token. It comes from the environment, never from the file.
     #[serde(skip)]
     pub token: Option<String>,
@@ -93,6 +100,9 @@ impl Default for Config {
             schedules: BTreeMap::new(),
             runtimes: BTreeMap::new(),
             pipelines: BTreeMap::new(),
+            campaigns: BTreeMap::new(),
+            verifiers: BTreeMap::new(),
+            app_campaigns: Vec::new(),
             suggested: BTreeMap::new(),
             token: None,
             file: File::default(),

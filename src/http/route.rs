@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
+use actix_web::body::BoxBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::error::InternalError;
 use actix_web::http::Method;
-use actix_web::middleware::from_fn;
-use actix_web::{FromRequest, Handler, Responder, web};
+use actix_web::middleware::{Next, from_fn};
+use actix_web::{FromRequest, Handler, HttpResponse, Responder, web};
 use utoipa::__dev::{SchemaReferences, Tags};
 use utoipa::openapi::OpenApi;
 
@@ -32,6 +35,7 @@ pub struct Route {
     pub access: Access,
     pub(super) or: Option<Scope>,
     reach: Reach,
+    finish: Option<fn(&mut HttpResponse)>,
     handler: Arc<dyn Fn(actix_web::Route) -> actix_web::Route + Send + Sync>,
     pub(super) describe: Option<fn(&mut OpenApi, &Self)>,
 }
@@ -45,7 +49,16 @@ impl Route {
     {
         let handler = Arc::new(move |route: actix_web::Route| route.to(handler.clone()));
         let path = path.into();
-        Self { method, reach: Reach::of_path(&path), path, access: access.into(), or: None, handler, describe: None }
+        Self {
+            method,
+            reach: Reach::of_path(&path),
+            path,
+            access: access.into(),
+            or: None,
+            finish: None,
+            handler,
+            describe: None,
+        }
     }
 
     /// A route whose method and path are those of `#[utoipa::path]` on its handler, which defines `__path_HANDLER`.
@@ -73,9 +86,32 @@ impl Route {
         Self { reach: Reach::Handler, ..self }
     }
 
+    /// Has `finish` look at every response, the guard's refusals included, for clients that need them just so.
+    pub fn finishing(self, finish: fn(&mut HttpResponse)) -> Self {
+        Self { finish: Some(finish), ..self }
+    }
+
     pub(super) fn guarded(&self) -> actix_web::Route {
         let rule = Rule { access: self.access, or: self.or, reach: self.reach };
-        (self.handler)(web::method(self.method.clone()))
-            .wrap(from_fn(move |request, next| auth::guard(rule, request, next)))
+        let guarded = (self.handler)(web::method(self.method.clone()))
+            .wrap(from_fn(move |request, next| auth::guard(rule, request, next)));
+        match self.finish {
+            Some(finish) => guarded.wrap(from_fn(move |request, next| finished(finish, request, next))),
+            None => guarded,
+        }
     }
+}
+
+async fn finished(
+    finish: fn(&mut HttpResponse),
+    request: ServiceRequest,
+    next: Next<BoxBody>,
+) -> actix_web::Result<ServiceResponse> {
+    let mut answer = next.call(request).await.map_err(|error| {
+        let mut response = error.error_response();
+        finish(&mut response);
+        InternalError::from_response(error, response)
+    })?;
+    finish(answer.response_mut());
+    Ok(answer)
 }

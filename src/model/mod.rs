@@ -1,10 +1,13 @@
 //! The vocabulary that every other module shares, and decisions as pure functions.
 
 mod access;
+mod campaign;
 mod job;
 mod json;
 mod lease;
 pub mod limits;
+mod natural;
+mod opinion;
 mod queue;
 pub mod run;
 pub mod schedule;
@@ -15,9 +18,12 @@ pub mod verdict;
 pub mod waiting;
 
 pub use access::{Grant, QueuePattern, Scope, TokenName};
+pub use campaign::{CampaignName, CampaignSpec, Facilities, Field, PassSpec, Weights};
 pub use job::{JobId, JobState, NewJob, OnParentFailure, Parent};
 pub use json::Json;
 pub use lease::{Lease, Outcome, Refusal, Settlement, WorkerName};
+pub use natural::Natural;
+pub use opinion::digest;
 pub use queue::{Backoff, Buffer, QueueName, QueueSettings, Rate};
 pub use secret::{Digest, random_secret};
 pub use span::Span;

@@ -40,6 +40,10 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0013_runs"),
     migration!("0016_sqs"),
     migration!("0017_sqs_moves"),
+    migration!("0030_campaigns"),
+    migration!("0031_stocking"),
+    migration!("0032_opinions"),
+    migration!("0033_progress"),
 ];
 
 /// `create schema if not exists` needs the right to create one even where it exists, so this looks first.

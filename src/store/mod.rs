@@ -3,6 +3,7 @@
 //! The rules for jobs are SQL functions, in `migrations/`. Each method of [`Store`] is one statement, and so one
 //! transaction and one round trip, and relies on nothing that a connection remembers.
 
+mod campaigns;
 pub mod cluster;
 mod connection;
 mod control;
@@ -12,6 +13,7 @@ mod errors;
 mod files;
 mod migrate;
 mod notices;
+mod opinions;
 mod param;
 mod pool;
 mod queues;
@@ -32,6 +34,7 @@ pub use enqueue::Arrival;
 pub use files::{Binding, NewFile};
 pub use migrate::Migration;
 pub use notices::{Notice, Notices, Position};
+pub use opinions::{Ballot, Prospect, Vote, Voter};
 pub use param::{Param, PgType};
 pub use pool::Store;
 pub use refill::{Leased, Refill, Refilled, Slot, Summary};

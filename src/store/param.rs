@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::model::run::RuntimeId;
-use crate::model::{JobId, Json, QueueName, Span, WorkerName};
+use crate::model::{CampaignName, JobId, Json, Natural, QueueName, Span, WorkerName};
 
 type Fault = Box<dyn Error + Sync + Send>;
 
@@ -106,6 +106,8 @@ macro_rules! stored_as {
 stored_as! {
     JobId as i64: |id| id.0, |id| Ok(JobId(id));
     Span as f64: |span| span.as_secs_f64(), |secs| Ok(Span::try_from_secs(secs)?);
+    CampaignName as &str: CampaignName::as_str, |name| Ok(name.parse()?);
+    Natural as String: Natural::to_string, |digits| Ok(digits.parse()?);
     Json as &str: Json::text, |text| Ok(text.parse()?);
     RuntimeId as &str: RuntimeId::as_str, |id| Ok(id.parse()?);
     QueueName as &str: QueueName::as_str, |name| Ok(name.parse()?);

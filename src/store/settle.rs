@@ -81,7 +81,7 @@ pub(super) fn lease_columns(leases: impl Iterator<Item = Lease>) -> (Vec<JobId>,
     leases.map(|lease| (lease.job, lease.fence)).unzip()
 }
 
-fn stored(flags: &[String]) -> Option<Json> {
+pub(super) fn stored(flags: &[String]) -> Option<Json> {
     (!flags.is_empty()).then(|| Json::of(flags))
 }
 

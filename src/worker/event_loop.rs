@@ -254,6 +254,7 @@ impl<'w, S: Source> EventLoop<'w, S> {
         };
         let Ok(claimed) = reply else { return reply.or_else(|problem| self.wait_out(problem)) };
         self.drain_check = match self.drain_check {
+            _ if claimed.answered_all && self.worker.drain && self.is_idle() => DrainCheck::Drained,
             DrainCheck::InFlight if claimed.jobs.is_empty() => DrainCheck::InFlight,
             DrainCheck::InFlight | DrainCheck::Stale => DrainCheck::Stale,
             _ => DrainCheck::Due,

@@ -40,7 +40,7 @@ impl Scripted {
         let cancelled = renewed.filter(|lease| script.cancelled.contains(&lease.job.0));
         let refused = cancelled.map(|lease| Refused { lease, code: Refusal::Cancelled }).collect();
         let count = claim.max.min(script.ready.len());
-        Ok(Claimed { jobs: script.ready.drain(..count).map(job).collect(), refused })
+        Ok(Claimed { jobs: script.ready.drain(..count).map(job).collect(), refused, answered_all: false })
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::{Mesh, bounded};
 use crate::actors::queue::{Parcel, Waiter};
 use crate::actors::writer::Submit;
-use crate::actors::writes::{Enqueue, Renew, Settle, time_to_write};
+use crate::actors::writes::{Enqueue, time_to_write};
 use crate::api::{Claim, Claimed, ClaimedJob, Complete, Enqueued, Heartbeat, Problem, Refused, Renewed};
 use crate::model::{Lease, Outcome, QueueName, Refusal, Settlement, Span, limits};
 use crate::store::{Arrival, Result, Slot};
@@ -44,11 +44,11 @@ impl Mesh {
         let beats = beats.collect::<Result<Vec<_>>>()?;
 
         let refused = self.write_all(settlements, with_successors, beats).await?;
-        let jobs = match max {
-            0 => Vec::new(),
-            _ => self.take(queue, max, wait, Slot { worker, lease_for }).await?,
+        let claimed = match max {
+            0 => Claimed::default(),
+            _ => self.take_for_worker(queue, max, wait, Slot { worker, lease_for }).await?,
         };
-        Ok(Claimed { jobs, refused })
+        Ok(Claimed { refused, ..claimed })
     }
 
     /// Leases up to `max` jobs, waiting up to `wait` for the first. Dropping the call leaves no job leased.
@@ -91,7 +91,14 @@ impl Mesh {
         for settlement in &mut settlements {
             settlement.outcome.make_storable().map_err(Problem::too_large)?;
         }
-        self.in_time(time_to_write::<Settle>(&settlements), self.0.settlements.commit(settlements)).await
+        if settlements.iter().any(Settlement::may_be_vote) {
+            return Box::pin(self.settle_with_ballots(settlements)).await;
+        }
+        self.settle_jobs(settlements).await
+    }
+
+    pub(in crate::actors) async fn settle_jobs(&self, settlements: Vec<Settlement>) -> Result<Vec<bool>> {
+        self.commit_in_time(&self.0.settlements, settlements).await
     }
 
     /// As [`Self::settle`], for one lease, where a refusal is an error.
@@ -110,6 +117,9 @@ impl Mesh {
             return self.settle_one(lease, Outcome::Completed { result, flags }).await.map(|()| Vec::new());
         }
         Outcome::check_result(&result, &flags).map_err(Problem::too_large)?;
+        if lease.may_be_ballot() && self.find_ballot(lease, None).await?.is_some() {
+            return Err(Problem::invalid("a field's result is one opinion among several, so it cannot enqueue jobs"));
+        }
         let successors = Arrival::all(None, enqueue)?;
         let store = self.store().urgent().more_patient(time_to_write::<Enqueue>(&successors));
         let enqueued = store.complete_with_successors(lease, &result, &flags, &successors).await?;
@@ -127,7 +137,7 @@ impl Mesh {
                 value.iter().try_for_each(|value| value.check(what)).map_err(Problem::too_large)?;
             }
         }
-        self.in_time(time_to_write::<Renew>(&beats), self.0.heartbeats.commit(beats)).await
+        self.commit_in_time(&self.0.heartbeats, beats).await
     }
 
     /// For jobs that no runner has seen. Should this be lost, their leases run out.

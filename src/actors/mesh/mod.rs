@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::announcer::Announce;
+use super::campaigns::Campaigns;
 use super::keyring::Keyring;
 use super::node::Node;
 use super::pipeline::Pipelines;
@@ -18,8 +19,8 @@ use super::queue::Directory;
 use super::reconciler::Runs;
 use super::watchdog::Watchdog;
 use super::watchers::Watchers;
-use super::writer::Writer;
-use super::writes::{Enqueue, Renew, Settle};
+use super::writer::{Write, Writer};
+use super::writes::{Enqueue, Renew, Settle, time_to_write};
 use crate::api::{Code, Problem};
 use crate::config::{Config, Subtree};
 use crate::model::{Span, limits};
@@ -33,6 +34,7 @@ struct Parts {
     store: Store,
     root: Supervisor,
     node: Node,
+    campaigns: Campaigns,
     keyring: Keyring,
     queues: Directory,
     runs: Runs,
@@ -62,6 +64,7 @@ impl Mesh {
     ) -> Self {
         Self(Arc::new(Parts {
             keyring: Keyring::new(store.urgent()),
+            campaigns: Campaigns::new(config),
             store,
             root,
             node: Node::new(node_name),
@@ -103,6 +106,10 @@ impl Mesh {
         &self.0.node
     }
 
+    pub(super) fn campaigns(&self) -> &Campaigns {
+        &self.0.campaigns
+    }
+
     pub fn keyring(&self) -> &Keyring {
         &self.0.keyring
     }
@@ -138,6 +145,14 @@ impl Mesh {
 
     pub async fn closed(&self) {
         self.0.closing.cancelled().await;
+    }
+
+    pub(super) async fn commit_in_time<W: Write>(
+        &self,
+        writer: &Mailbox<Writer<W>>,
+        request: Vec<W::Item>,
+    ) -> Result<Vec<W::Answer>> {
+        self.in_time(time_to_write::<W>(&request), writer.commit(request)).await
     }
 
     /// A request can queue behind one that is stalled. It still gets its answer within the store's patience and `extra`.

@@ -1,6 +1,7 @@
 //! The JSON API.
 
 mod actors;
+mod campaigns;
 mod jobs;
 mod leases;
 mod nodes;
@@ -22,6 +23,7 @@ pub(super) fn routes() -> Vec<Route> {
         actors::routes(),
         nodes::routes(),
         pipelines::routes(),
+        campaigns::routes(),
         tokens::routes(),
     ]
     .concat()

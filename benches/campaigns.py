@@ -1,0 +1,146 @@
+#!/usr/bin/env python3
+"""Measures campaigns against their targets. Needs wrk and psql.
+
+    benches/campaigns.py target/release/workmesh [nice] [create] [fresh] [seed] [late] [--home DIR]
+
+`late` measures the campaign that `seed` makes. With --home that is kept, so the two can run apart.
+"""
+
+import argparse
+import http.client
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from harness import call, server
+
+CONFIG = "[nice]\nbases = [50]\n"
+STRATEGIES = ["next", "thin", "random", "recheck"]
+CLAIMS = 1_000
+
+# Settles all but every 1,001st field, which leaves the open ones as scattered as they can be.
+SEED = """
+select id as pass from workmesh.pass where campaign = 'late' \\gset
+delete from workmesh.gaps where pass = :pass;
+delete from workmesh.fields where pass = :pass;
+insert into workmesh.gaps select :pass, field, field + 1 from generate_series(0, 5004999, 1001) as field;
+insert into workmesh.opinions (job, fence, pass, field, worker, digest, result)
+select field - 6000000, 0, :pass, field, 'seed', sha256('0'), '0'
+from generate_series(0, 5004999) as field where field % 1001 > 0;
+insert into workmesh.fields (pass, field, state, opinions, may_recheck, winner)
+select :pass, field, 'settled', 1, true, 'seed' from generate_series(0, 5004999) as field where field % 1001 > 0;
+update workmesh.chunks set issued = 50000, settled = 50000 where pass = :pass;
+vacuum analyze workmesh.fields, workmesh.opinions;
+checkpoint;
+"""
+
+
+class Connection:
+    def __init__(self, url: str) -> None:
+        self.http = http.client.HTTPConnection(url.removeprefix("http://"))
+
+    def timed(self, method: str, path: str, body: Any = None) -> tuple[Any, float]:
+        """The answer, and the milliseconds that it took."""
+        began = time.perf_counter()
+        self.http.request(method, path, None if body is None else json.dumps(body).encode())
+        reply = self.http.getresponse()
+        text, took = reply.read(), (time.perf_counter() - began) * 1000
+        if reply.status >= 300:
+            sys.exit(f"{method} {path}: {text.decode()}")
+        return json.loads(text or "null"), took
+
+    def put(self, name: str, fields: int, strategy: dict[str, int]) -> float:
+        campaign = {"start": 0, "end": fields, "field_size": 1, "passes": [{"queue": name, "strategy": strategy}]}
+        return self.timed("PUT", f"/v1/campaigns/{name}", campaign)[1]
+
+    def work(self, queue: str, worker: str) -> float:
+        """Claims and completes fields one at a time, and returns the claims' p99."""
+        times = []
+        for _ in range(CLAIMS):
+            claimed, took = self.timed("POST", f"/v1/queues/{queue}/claim", {"worker": worker})
+            self.timed("POST", f"/v1/leases/{claimed['jobs'][0]['lease']}/complete", {"result": 0})
+            times.append(took)
+        return p99(times)
+
+
+def p99(times: list[float]) -> float:
+    return sorted(times)[len(times) * 99 // 100]
+
+
+def report(what: str, value: float, unit: str, target: str, is_met: bool) -> bool:
+    print(f"{what:<52}{value:>10,.1f} {unit:<10}target {target}{'' if is_met else '  MISSED'}", flush=True)
+    return is_met
+
+
+def nice(url: str, home: str) -> list[bool]:
+    """64 connections claim and submit. One more times its own claims among them, and watches the buffer."""
+    met, probe = [], Connection(url)
+    for mode, size, most in [("detailed", "detailed_thin_queue_size", 150), ("niceonly", "niceonly_queue_size", 250)]:
+        script = str(Path(__file__).with_name("nice.lua"))
+        load = subprocess.Popen(["wrk", "-t1", "-c64", "-d8s", "-s", script, url, "--", mode], stdout=subprocess.PIPE)
+        times, fullest = [], 0
+        while load.poll() is None:
+            times.append(probe.timed("GET", f"/claim/{mode}")[1])
+            fullest = max(fullest, probe.timed("GET", "/status")[0][size])
+            time.sleep(0.01)
+        outcome = json.loads(load.communicate()[0].splitlines()[-1])
+        met += [
+            report(f"{mode}: claim and submit", outcome["rate"], "fields/s", ">= 10,000", outcome["rate"] >= 10_000),
+            report(f"{mode}: errors", outcome["errors"], "", "0", outcome["errors"] == 0),
+            report(f"{mode}: p99 of a claim under that load", p99(times), "ms", "< 10", p99(times) < 10),
+            report(f"{mode}: fullest buffer", fullest, "jobs", f"<= {most}", fullest <= most),
+        ]
+    return met
+
+
+def create(url: str, home: str) -> list[bool]:
+    took = max(Connection(url).put(f"huge-{number}", 10**20, {"thin": 8, "next": 1, "random": 1}) for number in range(5))
+    return [report("creating 10^20 fields, slowest of 5", took, "ms", "< 100", took < 100)]
+
+
+def claims(url: str, name: str, fields: int, about: str) -> list[bool]:
+    met, connection = [], Connection(url)
+    for strategy in STRATEGIES:
+        # A trace of recheck throughout, since turning it on has every field judged again.
+        connection.put(name, fields, {"recheck": 1} | {strategy: 1_000_000})
+        connection.timed("POST", f"/v1/campaigns/{name}/resume")
+        took = connection.work(name, strategy)
+        met.append(report(f"p99 of a claim, {about}: {strategy}", took, "ms", "< 10", took < 10))
+    return met
+
+
+def fresh(url: str, home: str) -> list[bool]:
+    return claims(url, "fresh", 10**20, "10^20 fields")
+
+
+def seed(url: str, home: str) -> list[bool]:
+    Connection(url).put("late", 5_005_000, {"next": 1, "recheck": 1})
+    call(f"{url}/v1/campaigns/late/pause", {})
+    sockets = next(Path(home).rglob("postmaster.pid")).read_text().splitlines()[4]
+    psql = ["psql", "-qX", "-v", "ON_ERROR_STOP=1", "-h", sockets, "-U", "workmesh", "postgres"]
+    subprocess.run(psql, input=SEED, text=True, check=True)
+    return []
+
+
+def late(url: str, home: str) -> list[bool]:
+    return claims(url, "late", 5_005_000, "5 million settled, 99.9%")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in [nice, create, fresh, seed, late]}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("binary")
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--home")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, server(args.binary, args.home or scratch, CONFIG) as url:
+        met = [each for part in args.parts for each in parts[part](url, args.home or scratch)]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()

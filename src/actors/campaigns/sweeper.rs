@@ -1,0 +1,37 @@
+//! The campaigns' chores: requests whose jobs ended without an opinion, reviews that a crash cut short, and the rows
+//! of deleted campaigns.
+
+use std::time::Duration;
+
+use crate::actors::Mesh;
+use crate::model::JobId;
+use crate::store::Store;
+use crate::supervision::{Child, Periodic, Upkeep};
+
+/// How many requests are looked at each second.
+const REQUESTS: u64 = 1_000;
+
+pub(super) struct Sweeper {
+    store: Store,
+    swept_to: JobId,
+}
+
+impl Sweeper {
+    pub fn child(mesh: &Mesh) -> Child {
+        let store = mesh.store().clone();
+        let sweeper = move || Self { store: store.clone(), swept_to: JobId(0) };
+        Periodic::child("campaigns/sweeper", Duration::from_secs(1), sweeper)
+    }
+}
+
+impl Upkeep for Sweeper {
+    const BATCH: u64 = 10_000;
+
+    async fn run_once(&mut self) -> anyhow::Result<u64> {
+        self.swept_to = self.store.sweep_requests(self.swept_to, REQUESTS).await?;
+        if self.store.review_fields().await? {
+            return Ok(Self::BATCH);
+        }
+        Ok(self.store.purge_campaigns(Self::BATCH).await?)
+    }
+}
