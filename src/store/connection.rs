@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bb8::ManageConnection;
+use bb8_postgres::PostgresConnectionManager;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::errors::unavailable;
 use super::silence::{Mark, Silence};
@@ -30,8 +30,6 @@ pub(super) struct Connection {
     /// The session's defaults would acknowledge a write before it is on disk, or isolate more than the functions expect.
     needs_overrides: bool,
     era: u64,
-    /// Left to itself it would wait for ever on a silent socket, and keep it open.
-    _driver: AbortOnDropHandle<std::result::Result<(), tokio_postgres::Error>>,
 }
 
 impl Connection {
@@ -94,8 +92,8 @@ impl Connector {
 
     async fn shake_hands(&self) -> Result<Connection> {
         let era = self.era.load(Relaxed);
-        let (client, driver) = self.target.connect().await?;
-        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        let connect = |config, tls| async move { PostgresConnectionManager::new(config, tls).connect().await };
+        let client = self.target.first_to_answer(connect).await?;
         let defaults = "select reset_val not in ('on', 'remote_apply')
                 or current_setting('default_transaction_isolation') <> 'read committed',
             -- Pins the value, so that a reload of the server's config cannot weaken it under this session.
@@ -105,7 +103,7 @@ impl Connector {
             set_config('tcp_keepalives_interval', '2', false)
             from pg_settings where name = 'synchronous_commit'";
         let needs_overrides = client.query_typed_one(defaults, &[]).await?.get(0);
-        Ok(Connection { client, in_doubt: false, needs_overrides, era, _driver: driver })
+        Ok(Connection { client, in_doubt: false, needs_overrides, era })
     }
 }
 

@@ -19,8 +19,16 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub type Driver = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 
 impl Target {
-    /// Begins with the host that answered last, so that an old primary that comes back is not preferred.
+    /// A connection outside the pool.
     pub async fn connect(&self) -> Result<(Client, Driver), Error> {
+        self.first_to_answer(|config, tls| async move { config.connect(tls).await }).await
+    }
+
+    /// Begins with the host that answered last, so that an old primary that comes back is not preferred.
+    pub async fn first_to_answer<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        connect: impl Fn(Config, MakeRustlsConnect) -> F,
+    ) -> Result<T, Error> {
         let hosts = self.config.get_hosts().len();
         let first = self.last_host.load(Relaxed);
         let attempt = async |turn: usize| {
@@ -28,7 +36,7 @@ impl Target {
                 tokio::time::sleep(HEAD_START * turn as u32).await;
             }
             let host = (first + turn) % hosts;
-            let connected = only_host(&self.config, host).connect(self.tls.clone()).await?;
+            let connected = connect(only_host(&self.config, host), self.tls.clone()).await?;
             self.last_host.store(host, Relaxed);
             Ok(connected)
         };
