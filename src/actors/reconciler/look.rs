@@ -1,29 +1,16 @@
-//! One look at one job: gather the evidence, take the verdict, and act on it.
+//! One look at one job: see that its lease has a run, and if that run is open, decide its case.
 
-use std::fmt::Display;
-use std::time::Duration;
-
-use serde_json::json;
-
+use super::case::Case;
 use super::{Check, Served};
 use crate::actors::Mesh;
 use crate::config::runtime::RuntimeKind;
-use crate::model::run::{Phase, ResultsPath, RuntimeId};
-use crate::model::verdict::{Marker, Observed, Timing, Verdict, verdict};
+use crate::model::run::{Phase, RuntimeId};
 use crate::model::{JobId, JobState, Lease, Outcome, Span};
-use crate::runtimes::results::promptly;
-use crate::runtimes::run_dir::Manifest;
-use crate::runtimes::{Runtime, Stage, Target};
-use crate::store::runs::{Advance, NewRun, RunEnding, RunFacts, RunRow};
+use crate::runtimes::Runtime;
+use crate::store::runs::{NewRun, RunFacts, RunRow};
 use crate::store::{Result, Slot};
 
 const CLAIM_SIZE: usize = 256;
-
-/// How soon a run of our own is looked at again after an error. No event may come to prompt that.
-const RETRY: Duration = Duration::from_secs(2);
-/// How often a machine says that it still follows its local runs.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(30);
-const LATE_MARKER_CHECKS_AT_LEAST_EVERY: Duration = Duration::from_secs(3600);
 
 pub(super) async fn at(mesh: &Mesh, served: &Served, job: JobId, for_reader: bool) -> Result<()> {
     let runtime = &*served.runtime;
@@ -56,12 +43,6 @@ pub(super) async fn take_jobs(mesh: &Mesh, served: &Served, wait: Span) -> Resul
     Ok(mesh.take(&served.runtime.queue, CLAIM_SIZE, wait, slot).await?.iter().map(|job| job.id).collect())
 }
 
-async fn in_words<T>(
-    answer: impl Future<Output = std::result::Result<T, impl Display>>,
-) -> std::result::Result<T, String> {
-    answer.await.map_err(|error| format!("{error:#}"))
-}
-
 /// Gives a new lease its run.
 async fn begin(mesh: &Mesh, runtime: &Runtime, facts: &RunFacts, lease: Lease) -> Result<()> {
     let options = match facts.options() {
@@ -78,186 +59,4 @@ async fn begin(mesh: &Mesh, runtime: &Runtime, facts: &RunFacts, lease: Lease) -
     };
     let (shards, machine) = (options.shards.unwrap_or(runtime.config.shards), runtime.machine().filter(|_| !adopted));
     mesh.store().begin_run(lease, NewRun { runtime_id, shards, adopted, machine }).await
-}
-
-/// A run that evidence can still change, as it was read.
-struct Case<'a> {
-    mesh: &'a Mesh,
-    runtime: &'a Runtime,
-    facts: RunFacts,
-    prefix: ResultsPath,
-    run: RunRow,
-}
-
-impl Case<'_> {
-    async fn decide(mut self) -> Result<()> {
-        let mut marker = Marker::Absent;
-        if self.run.runtime_id.is_none() {
-            match self.find_id().await {
-                Ok(Some(id)) if self.mesh.store().set_runtime_id(&self.run, None, &id).await? => {
-                    (self.run.runtime_id, self.run.note, self.run.quiet_for) = (Some(id), None, None);
-                }
-                // Someone else has changed the run, and so has looked or will look.
-                Ok(Some(_)) => return Ok(()),
-                Ok(None) => {}
-                Err(why) => marker = Marker::Unreadable(why),
-            }
-        }
-        let target = self
-            .run
-            .runtime_id
-            .clone()
-            .map(|id| self.runtime.target(self.facts.job, &self.prefix, id, self.run.shards));
-
-        // The runtime first: a run writes its marker before it ends, so one seen to be gone has written it by now.
-        let observed = self.observe(target.as_ref()).await;
-        if let Some(target) = &target {
-            marker = in_words(promptly(target.dir.marker())).await.unwrap_or_else(Marker::Unreadable);
-        }
-        let has_marker = marker != Marker::Absent;
-        let (RunRow { age, timeout, quiet_for, phase, .. }, grace) = (&self.run, self.runtime.config.grace);
-        let timing = Timing {
-            age: age.0,
-            timeout: timeout.map(Into::into),
-            quiet_for: quiet_for.unwrap_or_default().0,
-            grace: grace.0,
-        };
-
-        match (verdict(marker, observed, timing), target) {
-            (Verdict::Completed { recovered }, _) => {
-                let result = json!({"results_prefix": self.prefix, "runtime_id": self.run.runtime_id});
-                self.end(Phase::Completed, result.to_string(), recovered).await
-            }
-            (Verdict::Failed(error), Some(target)) => {
-                // Before the clean-up, so that the run's end is on record once the runtime has forgotten it.
-                if !has_marker
-                    && !self.run.adopted
-                    && let Err(why) = in_words(promptly(target.dir.mark_failure(&error))).await
-                {
-                    tracing::warn!(queue = %self.runtime.queue, "cannot write FAILURE.txt: {why}");
-                }
-                self.end(Phase::Failed, error, false).await
-            }
-            _ if phase.awaits_late_marker() => self.go_on(*phase, None, false, self.late_marker_check()).await,
-            (Verdict::TimedOut, _) => {
-                self.end(Phase::TimedOut, format!("the run timed out after {}", timeout.unwrap_or_default()), false)
-                    .await
-            }
-            (Verdict::Lost, _) => {
-                let error =
-                    format!("the run was lost: the runtime has nothing of it, and no marker came within {grace}");
-                self.end(Phase::Lost, error, false).await
-            }
-            (Verdict::InGrace, _) => {
-                let note =
-                    format!("the runtime has nothing of the run, which is lost unless a marker comes within {grace}");
-                self.go_on(*phase, Some(note), true, Some(timing.grace - timing.quiet_for)).await
-            }
-            (Verdict::Launch, Some(target)) => self.launch(&target, Stage::Shards, Phase::Running).await,
-            (Verdict::Finalize, Some(target)) => self.launch(&target, Stage::Finalizer, Phase::Finalizing).await,
-            (Verdict::Running(_), _) if !self.is_here() => Ok(()),
-            (Verdict::Running(note), _) => {
-                self.go_on(if *phase == Phase::Launching { Phase::Running } else { *phase }, note, false, None).await
-            }
-            (Verdict::Unchanged(why), _) => {
-                self.go_on(*phase, Some(why), quiet_for.is_some(), (!self.run.adopted).then_some(RETRY)).await
-            }
-            (Verdict::Failed(_) | Verdict::Launch | Verdict::Finalize, None) => {
-                unreachable!("without an id there is neither a marker nor anything in the runtime")
-            }
-        }
-    }
-
-    /// The one run under the prefix that this attempt can be. With several, it does not guess.
-    async fn find_id(&self) -> std::result::Result<Option<RuntimeId>, String> {
-        let mut ids = in_words(promptly(self.runtime.results.runtime_ids(&self.prefix))).await?;
-        ids.retain(|id| !self.facts.failed_ids.contains(id));
-        if ids.len() <= 1 {
-            return Ok(ids.pop_first());
-        }
-        let some = Vec::from_iter(ids.iter().take(10).map(RuntimeId::as_str)).join(", ");
-        Err(format!("{} runs are under the prefix; choose with PUT /v1/jobs/{}/run: {some}", ids.len(), self.facts.job))
-    }
-
-    async fn observe(&self, target: Option<&Target>) -> Observed {
-        let RunRow { phase, adopted, machine, unseen_for, .. } = &self.run;
-        match (target, machine) {
-            _ if self.runtime.config.kind == RuntimeKind::External => Observed::External,
-            _ if phase.awaits_late_marker() => Observed::Gone,
-            (None, _) => Observed::Gone,
-            (_, Some(machine)) if !self.is_here() => {
-                match unseen_for.0 > 2 * (SIGN_OF_LIFE + self.runtime.config.sweep.0) {
-                    true => Observed::Unreachable(format!("the run is on {machine}, which has not been heard from")),
-                    false => Observed::Active(None),
-                }
-            }
-            (Some(target), _) => {
-                in_words(self.runtime.observe(target, *phase, *adopted)).await.unwrap_or_else(Observed::Unreachable)
-            }
-        }
-    }
-
-    async fn launch(&self, target: &Target, stage: Stage, then: Phase) -> Result<()> {
-        let mut launched = Ok(());
-        if stage == Stage::Shards {
-            let job = self.mesh.store().job(target.job).await?;
-            let inputs = self.facts.options().unwrap_or_default().inputs;
-            let manifest =
-                Manifest { job_id: job.id, attempt: job.attempt, shards: target.shards, inputs, payload: job.payload };
-            launched = in_words(promptly(target.dir.write_manifest(&manifest))).await;
-        }
-        if launched.is_ok() {
-            launched = in_words(self.runtime.launch(target, stage)).await;
-        }
-        let advance = match launched {
-            Ok(()) => self.advance(then, None, false, None),
-            Err(why) => self.advance(self.run.phase, Some(format!("cannot launch: {why}")), false, Some(RETRY)),
-        };
-        if !self.mesh.store().advance_run(&self.run, advance).await? {
-            self.mesh.store().owe_cleanup(&self.run).await?;
-        }
-        Ok(())
-    }
-
-    /// Most looks find nothing new, and write nothing.
-    async fn go_on(
-        &self,
-        phase: Phase,
-        note: Option<String>,
-        is_quiet: bool,
-        check_in: Option<Duration>,
-    ) -> Result<()> {
-        let run = &self.run;
-        let is_same = (phase, &note, is_quiet) == (run.phase, &run.note, run.quiet_for.is_some());
-        let owes_sign_of_life = run.machine.is_some() && self.is_here() && run.unseen_for.0 > SIGN_OF_LIFE;
-        if !is_same || run.is_due || owes_sign_of_life {
-            self.mesh.store().advance_run(run, self.advance(phase, note, is_quiet, check_in)).await?;
-        }
-        Ok(())
-    }
-
-    fn advance(&self, phase: Phase, note: Option<String>, is_quiet: bool, check_in: Option<Duration>) -> Advance {
-        let until_timeout = self.run.timeout.and_then(|timeout| timeout.0.checked_sub(self.run.age.0));
-        let check_in = check_in.into_iter().chain(until_timeout).min().map(Span);
-        Advance { phase, note, is_quiet, is_seen: self.is_here(), check_in }
-    }
-
-    async fn end(&self, phase: Phase, text: String, recovered: bool) -> Result<()> {
-        let check_in = self.late_marker_check().filter(|_| phase.awaits_late_marker()).map(Span);
-        if self.mesh.store().end_run(&self.run, RunEnding { phase, text, recovered, check_in }).await? {
-            self.mesh.watchers().wake([self.facts.job]);
-            tracing::debug!(job = %self.facts.job, %phase, recovered, "a run ended");
-        }
-        Ok(())
-    }
-
-    /// Failed jobs are kept for ever, so the looks for their markers thin out.
-    fn late_marker_check(&self) -> Option<Duration> {
-        Some((self.run.age.0 / 100).min(LATE_MARKER_CHECKS_AT_LEAST_EVERY).max(self.runtime.config.sweep.0))
-    }
-
-    /// False for a local run on another machine.
-    fn is_here(&self) -> bool {
-        self.run.machine.as_deref().is_none_or(|machine| Some(machine) == self.runtime.machine())
-    }
 }

@@ -1,8 +1,9 @@
 //! The reconciler keeps each job of a runtime true to its run.
 //!
 //! Whatever prompts a look (a claim, a change in the runtime, a deadline, the sweep or a reader) sends [`Check`] to the
-//! runtime's one [`Reconciler`], which runs at most one look at a job at a time. `look.rs` is the look itself.
+//! runtime's one [`Reconciler`], which runs at most one look at a job at a time.
 
+mod case;
 mod chores;
 mod look;
 mod runs;

@@ -95,9 +95,13 @@ impl Mesh {
             self.wait_for(&[id], wait).await?;
         }
         let mut job = self.store().job(id).await?;
-        if let Some(run) = job.run.as_mut().filter(|run| !is_fresh && run.phase.is_active()) {
-            let stale = "this is the last known state, as the runtime or its storage is slow to answer";
-            run.note = Some(run.note.take().map_or(stale.into(), |note| format!("{note} ({stale})")));
+        let caveat = match self.runs().serves(&job.queue) {
+            true if is_fresh => return Ok(job),
+            true => "this is the last known state, as the runtime or its storage is slow to answer",
+            false => "this node's config has no runtime for the queue, so it does not follow the run",
+        };
+        if let Some(run) = job.run.as_mut().filter(|run| run.phase.is_active()) {
+            run.note = Some(run.note.take().map_or(caveat.into(), |note| format!("{note} ({caveat})")));
         }
         Ok(job)
     }

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use k8s_openapi::api::batch::v1::{Job, JobCondition};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams, PostParams, WatchEvent, WatchParams};
@@ -106,7 +106,8 @@ impl Kubernetes {
         let params = WatchParams::default().labels(&selector).timeout(WATCH_SECONDS).disable_bookmarks();
         let watches = stream::repeat(params).enumerate().then(move |(renewals, params)| async move {
             tokio::time::sleep(if renewals == 0 { Duration::ZERO } else { WATCH_PAUSE }).await;
-            let events = async move { self.api::<K>().await.ok()?.watch(&params, "0").await.ok() };
+            let events = async move { self.api::<K>().await?.watch(&params, "0").await.map_err(concise) };
+            let events = events.inspect_err(|error| tracing::warn!("cannot watch, so runs end at a sweep: {error:#}"));
             let events = stream::once(events).flat_map(stream::iter).flatten();
             let events =
                 events.take_while(|event| std::future::ready(!matches!(event, Err(_) | Ok(WatchEvent::Error(_)))));
@@ -161,10 +162,12 @@ impl Kubernetes {
     async fn api<K: Namespaced>(&self) -> Result<Api<K>> {
         let connect = || async {
             let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-            let config = match &self.kubeconfig {
+            let mut config = match &self.kubeconfig {
                 Some(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?,
                 None => Config::incluster()?,
             };
+            // It may come from HTTPS_PROXY, and this build would refuse to connect at all.
+            config.proxy_url = None;
             crate::tls::provider();
             anyhow::Ok(Client::try_from(config)?)
         };

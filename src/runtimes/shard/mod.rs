@@ -91,6 +91,7 @@ impl ShardArgs {
         let step = Wrapper {
             step: self.index.filter(|_| !self.finalize).map_or(Step::Finalizer, Step::Shard),
             command: (!self.command.is_empty()).then(|| Template::parse(&self.command)).transpose()?,
+            program: std::env::current_exe()?,
             scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
             dir,
             manifest,
@@ -107,6 +108,8 @@ impl ShardArgs {
 struct Wrapper<'a> {
     step: Step,
     command: Option<Template>,
+    /// Read early: after an upgrade in place, the system's answer names a deleted file.
+    program: PathBuf,
     scratch: PathBuf,
     dir: RunDir,
     manifest: Manifest,
@@ -166,7 +169,7 @@ impl Wrapper<'_> {
             }
             // This very program, which need not be on the PATH of a checkout or an image.
             if line.program == "workmesh" {
-                line.program = std::env::current_exe()?.into();
+                line.program = self.program.clone().into();
             }
             let stdin = format!("{}\n", self.manifest.payload.text()).into_bytes();
             let invocation = Invocation { stdin, max_stdout: 0, copies: Some(copies), ..Invocation::new(line) };

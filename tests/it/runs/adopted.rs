@@ -228,3 +228,39 @@ async fn a_deleted_job_takes_its_record_with_it_and_leaves_its_results() {
     .await;
     assert!(run_dir(&server, &job).join("merged_results.out.gz").exists());
 }
+
+#[tokio::test]
+async fn a_job_from_sql_gets_the_same_checks_and_a_pool_of_one_is_enough() {
+    let server = Server::with_config(config("external", "[database]\npool_size = 1")).await;
+    put_finished_search(&directory(&server), "sql").await;
+    let enqueue = async |prefix| {
+        let sql = format!(r#"SELECT workmesh.enqueue('search', 'null', run => '{{"results_prefix": "{prefix}"}}')"#);
+        server.db().value::<i64>(&sql).await
+    };
+    unread_job_in(&server, enqueue("sql").await, "completed").await;
+    let refused = unread_job_in(&server, enqueue("../sql").await, "failed").await;
+    assert!(refused["error"].to_string().contains("inside the results root"), "{refused}");
+}
+
+#[tokio::test]
+async fn a_prefix_is_stored_at_submit_and_only_replacing_the_job_changes_it() {
+    let mut server = Server::with_config(config("external", "layout = 'flat'")).await;
+    let id = server.enqueue("search", json!({"payload": null, "delay": "1h", "key": "k"})).await;
+    server.set_config(&config("external", "layout = 'dated'"));
+    server.restart().await;
+    assert_eq!(server.job(id).await["run"]["results_prefix"], id.to_string());
+
+    let run = json!({"results_prefix": "other"});
+    server.enqueue("search", json!({"payload": null, "delay": "1h", "key": "k", "replace": true, "run": run})).await;
+    assert_eq!(server.job(id).await["run"]["results_prefix"], "other");
+}
+
+#[tokio::test]
+async fn a_run_whose_runtime_has_left_the_config_says_so() {
+    let (mut server, _) = external().await;
+    let id = adopt(&server, "orphan").await;
+    job_noting(&server, id, "no marker").await;
+    server.set_config("");
+    server.restart().await;
+    job_noting(&server, id, "has no runtime for the queue").await;
+}

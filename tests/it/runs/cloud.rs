@@ -132,12 +132,15 @@ async fn readers_share_one_lookup_and_are_answered_while_minio_hangs() {
     job_noting(&server, id, "unless a marker").await;
 
     network.stall();
+    let answered = requests.load(SeqCst);
+    let is_hanging = async || server.job(id).await["state"] == "running" && requests.load(SeqCst) > answered;
+    eventually("a lookup hangs", is_hanging).await;
     let before = requests.load(SeqCst);
     for job in futures_util::future::join_all((0..20).map(|_| server.job(id))).await {
         assert_eq!(job["state"], "running");
         assert!(job["run"]["note"].as_str().unwrap().contains("answer"), "{job}");
     }
-    // On a machine slow enough for one lookup to time out, a second begins.
+    // On a slow machine the lookup may time out, and another begin.
     assert!(requests.load(SeqCst) - before <= 2, "{requests:?} after {before}");
 
     put_finished_search(&bucket.results(), "slow").await;

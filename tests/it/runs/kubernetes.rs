@@ -64,7 +64,7 @@ impl<'a> Scene<'a> {
 }
 
 #[tokio::test]
-async fn runs_that_succeed_on_azurite_and_blast_included() {
+async fn runs_that_succeed_and_the_blast_example_on_azurite() {
     let cluster = Cluster::start().await;
     tokio::join!(
         Box::pin(the_watch_alone_drives_a_run_and_clean_up_leaves_it_completed(&cluster)),
@@ -167,7 +167,7 @@ async fn a_shard_out_of_retries_fails_the_run_with_its_own_words(cluster: &Clust
 }
 
 async fn a_pod_killed_outright_fails_the_run_with_the_clusters_words(cluster: &Cluster) {
-    let shard = "#!/bin/sh\n[ $WORKMESH_SHARD = 0 ] || { kill -9 $PPID; sleep 600; }\n";
+    let shard = "#!/bin/sh\n[ $WORKMESH_SHARD = 0 ] || kill -9 $PPID\n";
     let scene = Scene::new(cluster, "killed", "shard_retries = 0", shard).await;
     let id = scene.server.enqueue("search", json!({"payload": null})).await;
     assert_eq!(unread_job_in(&scene.server, id, "failed").await["error"], "shard_01 failed: OOMKilled");
