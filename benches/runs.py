@@ -7,68 +7,22 @@
 """
 
 import argparse
-import contextlib
 import json
 import os
 import random
-import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+
+from harness import call, free_address, server, service, wait_until
 
 RUNS = 10_000
 ROWS = 10_000_000
 SHARDS = 4
 RUNTIME_ID = "job-0123456789abcdef0123456789abcdef"
-HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def call(url: str, body: Any = None) -> Any:
-    with HTTP.open(url, None if body is None else json.dumps(body).encode(), timeout=120) as reply:
-        return json.load(reply) if "json" in reply.headers.get("content-type", "") else None
-
-
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
-
-
-def wait_until(condition: Callable[[], bool], seconds: float = 120) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with contextlib.suppress(OSError):
-            if condition():
-                return
-        time.sleep(0.1)
-    sys.exit("gave up waiting")
-
-
-@contextlib.contextmanager
-def service(command: list[str], ready: str, **env: str) -> Iterator[None]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("WORKMESH_")}
-    process = subprocess.Popen(command, env=inherited | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        wait_until(lambda: call(ready) or True, 30)
-        yield
-    finally:
-        process.terminate()
-        process.wait()
-
-
-@contextlib.contextmanager
-def server(binary: str, home: str, config: str) -> Iterator[str]:
-    """Serves on a private PostgreSQL in `home`, and yields the URL."""
-    address, file = free_address(), Path(home, "workmesh.toml")
-    file.write_text(config)
-    command = [binary, "serve", "--config", str(file), "--data-dir", f"{home}/data", "--listen", address]
-    with service(command, f"http://{address}/readyz"):
-        yield f"http://{address}"
 
 
 def new_home() -> tempfile.TemporaryDirectory[str]:
