@@ -142,14 +142,24 @@ async fn a_late_marker_saves_a_lost_run_its_retry_but_does_not_undo_a_cancel() {
 }
 
 #[tokio::test]
-async fn the_sweep_reaches_a_run_behind_pages_of_others_that_never_end() {
-    let server = Server::with_config(config("external", "sweep = '50ms'")).await;
+async fn the_sweep_reaches_every_run_however_many_others_never_end() {
+    let mut server = Server::with_config(config("external", NO_SWEEP)).await;
     let jobs: Vec<_> =
-        (0..1200).map(|run| json!({"payload": null, "run": {"results_prefix": format!("many/{run}")}})).collect();
-    let last = server.post("/v1/queues/search/jobs", jobs.into()).await.ok()[1199]["id"].as_i64().unwrap();
-    job_noting(&server, last, "").await;
-    put_finished_search(&directory(&server), "many/1199").await;
-    unread_job_in(&server, last, "completed").await;
+        (0..1100).map(|run| json!({"payload": null, "run": {"results_prefix": format!("many/{run}")}})).collect();
+    let enqueued = server.post("/v1/queues/search/jobs", jobs.into()).await.ok();
+    let begun = "SELECT count(*) FROM workmesh.runs";
+    eventually("every run has begun", async || server.db().value::<i64>(begun).await == 1100).await;
+    server.stop().await;
+    server.db().run("UPDATE workmesh.runs SET check_at = null").await;
+
+    // Nothing is left to find these but the one sweep at start-up.
+    for run in [0, 1099] {
+        put_finished_search(&directory(&server), &format!("many/{run}")).await;
+    }
+    server.restart().await;
+    for run in [0, 1099] {
+        unread_job_in(&server, enqueued[run]["id"].as_i64().unwrap(), "completed").await;
+    }
 }
 
 #[tokio::test]
