@@ -77,6 +77,7 @@ impl Config {
     pub(super) fn settle_runtimes(&mut self) -> Result<()> {
         let base = self.resolve("");
         for (name, runtime) in &mut self.runtimes {
+            ensure!(!self.pipelines.contains_key(name), "runtimes.{name}: a pipeline serves that queue already");
             runtime.resolve_paths(&base);
             let queue = self.queues.entry(name.clone()).or_default();
             runtime.check().and_then(|()| runtime.set_limits(queue)).with_context(|| format!("runtimes.{name}"))?;

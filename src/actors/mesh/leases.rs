@@ -21,7 +21,6 @@ impl Mesh {
             return Err(Problem::invalid(format_args!("max is at most {}", limits::BATCH)));
         }
         check_lease_time(lease_for)?;
-        self.runs().refuse_workers(queue)?;
 
         let mut settlements = Vec::with_capacity(complete.len() + fail.len() + release.len());
         let mut with_successors = Vec::new();
@@ -49,6 +48,11 @@ impl Mesh {
             _ => self.take_for_worker(queue, max, wait, Slot { worker, lease_for }).await?,
         };
         Ok(Claimed { refused, ..claimed })
+    }
+
+    /// For claims from outside: a runner inside the server may have the queue to itself.
+    pub fn refuse_workers(&self, queue: &QueueName) -> Result<()> {
+        self.runs().refuse_workers(queue).and_then(|()| self.pipelines().refuse_workers(queue))
     }
 
     /// Leases up to `max` jobs, waiting up to `wait` for the first. Dropping the call leaves no job leased.

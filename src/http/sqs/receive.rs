@@ -98,7 +98,7 @@ pub async fn receive(call: &Call<'_>, asked: Receive) -> Result<Received> {
 }
 
 async fn take(call: &Call<'_>, queue: &SqsQueue, max: usize, wait: Span, lease_for: Span) -> Result<Vec<Delivery>> {
-    call.mesh.runs().refuse_workers(&queue.name)?;
+    call.mesh.refuse_workers(&queue.name)?;
     let claim = async || {
         let slot = Slot { worker: call.caller.worker(WORKER.clone()), lease_for: Some(lease_for) };
         match queue.is_fifo() {

@@ -95,7 +95,7 @@ async fn claim(
     Body(claim): Body<Claim>,
 ) -> Result<Json<Claimed>> {
     caller.may_enqueue(mesh.store(), claim.complete.iter().flat_map(|entry| &entry.enqueue)).await?;
-    mesh.pipelines().refuse_workers(&queue)?;
+    mesh.refuse_workers(&queue)?;
     mesh.claim(&queue, Claim { worker: caller.worker(claim.worker), ..claim }).await.map(Json)
 }
 

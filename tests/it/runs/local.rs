@@ -246,6 +246,7 @@ async fn a_bad_runtime_is_refused_before_anything_starts() {
         ("swep = '1s'", "swep"),
         ("finalize = ['sh', '-c', 'echo {}']", "run as code"),
         ("storage.region = 'x'", "`results` is a directory"),
+        ("[pipelines.search]\npreset = 'triage'", "a pipeline serves that queue"),
         ("concurrency = 0", "concurrency must be at least 1"),
     ] {
         let refusal = Server::builder().config(config(settings)).refusal().await;
