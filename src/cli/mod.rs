@@ -10,6 +10,7 @@ mod discover;
 mod duplicates;
 mod enqueue;
 mod ingest;
+mod init;
 mod jobs;
 mod nice;
 mod output;
@@ -36,6 +37,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    Init(init::Args),
     Check(check::Args),
     Enqueue(Box<enqueue::Args>),
     Work(work::Args),
@@ -66,6 +68,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args).await,
+            Self::Init(args) => init::run(args),
             Self::Check(args) => check::run(args).await,
             Self::Enqueue(args) => enqueue::run(*args).await,
             Self::Work(args) => work::run(args).await,

@@ -88,3 +88,18 @@ async fn completions_are_a_script_that_bash_accepts() {
     assert!(script.contains("--json-output"));
     run(tokio::process::Command::new("bash").arg("-n"), script).await.ok();
 }
+
+#[tokio::test]
+async fn init_writes_configs_that_pass_the_check_and_overwrites_nothing() {
+    let dir = scratch();
+    let here = async |line: &str| run(workmesh(&words(line, &[])).current_dir(dir.path()), "").await;
+    let written = || std::fs::read_to_string(dir.path().join("workmesh.toml")).unwrap();
+    here("init").await.ok();
+    assert!(here("init blast").await.failed().contains("--force"));
+    assert_eq!(written(), here("init --output -").await.ok());
+    for application in ["triage", "blast"] {
+        here(&format!("init {application} --force")).await.ok();
+        here("check --config workmesh.toml").await.ok();
+        assert!(written().contains(application) && !written().contains("../") && !written().contains("config/"));
+    }
+}
