@@ -178,7 +178,7 @@ fn details(queue: &Queue) -> String {
     let set = &queue.settings;
     let settings = [
         ("lease_for", text(set.lease_for)),
-        ("max_attempts", text(set.max_attempts)),
+        ("max_attempts", text(set.max_attempts.filter(|most| *most < i32::MAX))),
         ("backoff", set.backoff.and_then(|Backoff { min, max }| Some(format!("{}..{}", min?, max?)))),
         ("timeout", text(set.timeout)),
         ("retention", text(set.retention)),

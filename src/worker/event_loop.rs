@@ -14,13 +14,14 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::drain::DrainCheck;
 use super::held::Held;
 use super::outbox::{Outbox, Parcel, Write};
 use super::{Assignment, Report, Source, Tally, Worker};
 use crate::api::{Claim, Claimed, Problem, Refused};
 use crate::model::{Lease, Outcome, Refusal, Span, limits};
 
-/// With more than one in flight a finished job need not wait for another's commit. Beyond this, writes pile up into batches.
+/// With several in flight a finished job need not wait for another's commit. Beyond this, writes pile up into batches.
 const EXCHANGES: usize = 4;
 const POLL_WAIT: Span = Span::secs(20);
 /// A draining worker asks after each poll whether it may leave.
@@ -41,16 +42,6 @@ enum Answer {
     Exchange { asked: usize, parcel: Parcel, had_heartbeats: bool, reply: Result<Claimed, Problem> },
     Poll { asked: usize, reply: Result<Claimed, Problem> },
     Drained(Result<bool, Problem>),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum DrainCheck {
-    Due,
-    InFlight,
-    /// Jobs have arrived since the question was sent.
-    Stale,
-    NotYet,
-    Drained,
 }
 
 struct EventLoop<'w, S> {
@@ -74,8 +65,8 @@ where
     F: Future<Output: Into<Report>> + Send + 'static,
 {
     let (writes, mut checkpoints) = mpsc::unbounded_channel();
-    let stop = &worker.stop;
-    let mut state = EventLoop::new(worker, Held::new(stop.abandon.clone(), worker.grace, writes));
+    let (stop, mut received) = (&worker.stop, Vec::new());
+    let mut state = EventLoop::new(worker, Held::new(worker, writes));
     loop {
         let (is_finishing, is_abandoning) = (stop.finish.is_cancelled(), stop.abandon.is_cancelled());
         let now = Instant::now();
@@ -88,23 +79,18 @@ where
             Some(answer) = state.requests.next() => {
                 for job in state.take_in(answer)?.jobs {
                     if stop.finish.is_cancelled() {
-                        state.outbox.push(Write::Settle { lease: job.lease, report: Outcome::Undelivered.into() });
+                        state.outbox.extend([Write::Settle { lease: job.lease, report: Outcome::Undelivered.into() }]);
                     } else {
                         state.held.start(job, &handler);
                     }
                 }
             }
-            Some(settlement) = state.held.next_ended() => settlement.into_iter().for_each(|write| state.outbox.push(write)),
-            Some(checkpoint) = checkpoints.recv() => state.outbox.push(checkpoint),
+            Some(settlements) = state.held.ended() => state.outbox.extend(settlements),
+            1.. = checkpoints.recv_many(&mut received, limits::BATCH) => state.outbox.extend(received.drain(..)),
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
             () = stop.finish.cancelled(), if !is_finishing => {}
             () = stop.abandon.cancelled(), if !is_abandoning => {}
         }
-        // Whatever else is ready shares the next request.
-        let settlements = std::iter::from_fn(|| state.held.try_next_ended()).flatten();
-        std::iter::from_fn(|| checkpoints.try_recv().ok())
-            .chain(settlements)
-            .for_each(|write| state.outbox.push(write));
     }
 }
 
@@ -153,7 +139,7 @@ impl<'w, S: Source> EventLoop<'w, S> {
 
     fn free_slots(&self) -> usize {
         let is_leaving = self.worker.stop.finish.is_cancelled();
-        if is_leaving { 0 } else { self.worker.concurrency - self.held.count() - self.asked }
+        if is_leaving { 0 } else { self.worker.capacity() - self.held.count() - self.asked }
     }
 
     fn send_what_is_due(&mut self, now: Instant) {
@@ -231,11 +217,7 @@ impl<'w, S: Source> EventLoop<'w, S> {
     fn take_in(&mut self, answer: Answer) -> Result<Claimed, Problem> {
         let reply = match answer {
             Answer::Drained(reply) => {
-                self.drain_check = match (self.drain_check, &reply) {
-                    (DrainCheck::Stale, _) => DrainCheck::Due,
-                    (_, Ok(true)) => DrainCheck::Drained,
-                    _ => DrainCheck::NotYet,
-                };
+                self.drain_check.answered(reply == Ok(true));
                 return reply.map(|_| Claimed::default()).or_else(|problem| self.wait_out(problem));
             }
             Answer::Poll { asked, reply } => {
@@ -253,12 +235,10 @@ impl<'w, S: Source> EventLoop<'w, S> {
             }
         };
         let Ok(claimed) = reply else { return reply.or_else(|problem| self.wait_out(problem)) };
-        self.drain_check = match self.drain_check {
-            _ if claimed.answered_all && self.worker.drain && self.is_idle() => DrainCheck::Drained,
-            DrainCheck::InFlight if claimed.jobs.is_empty() => DrainCheck::InFlight,
-            DrainCheck::InFlight | DrainCheck::Stale => DrainCheck::Stale,
-            _ => DrainCheck::Due,
-        };
+        self.drain_check.claim_returned(!claimed.jobs.is_empty());
+        if claimed.answered_all && self.worker.drain && self.is_idle() {
+            self.drain_check = DrainCheck::Drained;
+        }
         if !self.worker.stop.finish.is_cancelled() && self.outage.take().is_some() {
             tracing::info!("the server answers again");
         }

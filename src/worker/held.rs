@@ -1,19 +1,20 @@
-//! The jobs whose handlers are running, and when their leases need renewing.
+//! The jobs in hand, and when their leases need renewing.
 
 use std::collections::HashMap;
+use std::iter;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::outbox::Write;
-use super::{Assignment, Report};
+use super::{Assignment, Report, Stop, Worker};
 use crate::api::{ClaimedJob, Heartbeat};
 use crate::model::{Json, Lease, Outcome, Span};
 
@@ -31,14 +32,17 @@ pub(super) struct Held {
     leases: HashMap<Lease, Holding>,
     tasks: JoinSet<(Lease, Report)>,
     renew_at: Option<Instant>,
-    abandon: CancellationToken,
+    /// A job that was claimed ahead waits here for its turn.
+    turns: Arc<Semaphore>,
+    stop: Stop,
     grace: Duration,
     writes: mpsc::UnboundedSender<Write>,
 }
 
 impl Held {
-    pub fn new(abandon: CancellationToken, grace: Duration, writes: mpsc::UnboundedSender<Write>) -> Self {
-        Self { leases: HashMap::new(), tasks: JoinSet::new(), renew_at: None, abandon, grace, writes }
+    pub fn new<S>(worker: &Worker<S>, writes: mpsc::UnboundedSender<Write>) -> Self {
+        let (turns, stop) = (Arc::new(Semaphore::new(worker.concurrency)), worker.stop.clone());
+        Self { leases: HashMap::new(), tasks: JoinSet::new(), renew_at: None, turns, stop, grace: worker.grace, writes }
     }
 
     pub fn count(&self) -> usize {
@@ -51,28 +55,30 @@ impl Held {
     {
         let (lease, grace) = (job.lease, self.grace);
         let renew_every = (job.lease_for.0 / 3).min(LONGEST_SILENCE);
-        let (stop, progress) = (self.abandon.child_token(), Arc::default());
+        let (stop, progress) = (self.stop.abandon.child_token(), Arc::default());
         self.leases.insert(lease, Holding { stop: stop.clone(), progress: Arc::clone(&progress), renew_every });
         self.renew_by(Instant::now() + renew_every);
 
         let attempt =
             handler(Assignment { job: job.into(), stop: stop.clone(), progress, writes: self.writes.clone() });
-        self.tasks.spawn(async move { (lease, supervise(attempt.map(Into::into), stop, grace).await) });
+        let (turns, finish) = (self.turns.clone(), self.stop.finish.clone());
+        self.tasks.spawn(async move {
+            let report = tokio::select! {
+                biased;
+                () = stop.cancelled() => Outcome::Undelivered.into(),
+                _turn = turns.acquire() => supervise(attempt.map(Into::into), &stop, grace).await,
+                () = finish.cancelled() => Outcome::Undelivered.into(),
+            };
+            (lease, report)
+        });
     }
 
-    /// The next handler to end, with its settlement unless the lease is no longer ours.
-    pub async fn next_ended(&mut self) -> Option<Option<Write>> {
-        let ended = self.tasks.join_next().await?;
-        Some(ended.ok().and_then(|(lease, report)| self.let_go(lease, report)))
-    }
-
-    pub fn try_next_ended(&mut self) -> Option<Option<Write>> {
-        let ended = self.tasks.try_join_next()?;
-        Some(ended.ok().and_then(|(lease, report)| self.let_go(lease, report)))
-    }
-
-    fn let_go(&mut self, lease: Lease, report: Report) -> Option<Write> {
-        self.forget(lease).map(|_| Write::Settle { lease, report })
+    /// Waits for a handler to end. Returns the settlements of all that have, except where the lease is no longer ours.
+    pub async fn ended(&mut self) -> Option<Vec<Write>> {
+        let first = self.tasks.join_next().await?;
+        let ended: Vec<_> = iter::once(first).chain(iter::from_fn(|| self.tasks.try_join_next())).flatten().collect();
+        let settlement = |(lease, report)| self.forget(lease).map(|_| Write::Settle { lease, report });
+        Some(ended.into_iter().filter_map(settlement).collect())
     }
 
     /// Stops the handler. Says whether there was one.
@@ -118,7 +124,7 @@ impl Held {
     }
 }
 
-async fn supervise(attempt: impl Future<Output = Report>, stop: CancellationToken, grace: Duration) -> Report {
+async fn supervise(attempt: impl Future<Output = Report>, stop: &CancellationToken, grace: Duration) -> Report {
     let overdue = async {
         stop.cancelled().await;
         tokio::time::sleep(grace).await;

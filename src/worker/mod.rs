@@ -4,6 +4,7 @@
 //! Rust program and a pipeline's feeder all share it. See [`crate::client`] for an example.
 
 mod assignment;
+mod drain;
 mod event_loop;
 mod held;
 mod outbox;
@@ -39,6 +40,7 @@ pub trait Source: Send + Sync {
 pub struct Worker<S> {
     source: S,
     concurrency: usize,
+    prefetch: usize,
     name: Option<WorkerName>,
     lease_for: Option<Span>,
     drain: bool,
@@ -62,12 +64,18 @@ impl<S: Source> Worker<S> {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let name = format!("{}:{}", host.display(), std::process::id()).parse().ok();
         let grace = Duration::from_secs(10);
-        Self { source, concurrency: 1, name, lease_for: None, drain: false, grace, stop: Stop::default() }
+        Self { source, concurrency: 1, prefetch: 0, name, lease_for: None, drain: false, grace, stop: Stop::default() }
     }
 
-    /// How many jobs it holds at once, up to 10,000.
+    /// How many jobs run at once, up to 10,000.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency: concurrency.clamp(1, limits::BATCH), ..self }
+    }
+
+    /// How many more to claim ahead, so that no slot stands idle for a round trip. It speeds up very short jobs, at a
+    /// price: those jobs wait behind a slow one, and if the worker is killed they too have spent an attempt.
+    pub fn prefetch(self, prefetch: usize) -> Self {
+        Self { prefetch, ..self }
     }
 
     pub fn name(self, name: WorkerName) -> Self {
@@ -102,5 +110,9 @@ impl<S: Source> Worker<S> {
         F: Future<Output: Into<Report>> + Send + 'static,
     {
         event_loop::run(self, handler).await
+    }
+
+    fn capacity(&self) -> usize {
+        self.concurrency.saturating_add(self.prefetch).min(limits::BATCH)
     }
 }

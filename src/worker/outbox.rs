@@ -72,8 +72,8 @@ impl Outbox {
         self.waiting.is_empty() && self.suspects.is_empty()
     }
 
-    pub fn push(&mut self, write: Write) {
-        self.waiting.push_back(write);
+    pub fn extend(&mut self, writes: impl IntoIterator<Item = Write>) {
+        self.waiting.extend(writes);
     }
 
     pub fn take_suspect(&mut self) -> Option<Parcel> {

@@ -154,3 +154,16 @@ async fn a_checkpoint_is_confirmed_or_refused() {
     .await;
     assert_eq!(*saved.lock(), [Ok(()), Err(Code::Cancelled)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn jobs_claimed_ahead_wait_their_turn_and_go_back_when_the_worker_leaves() {
+    let (source, stop) = (Scripted::with_jobs(100), Stop::default());
+    let worker = Worker::new(source.clone()).concurrency(2).prefetch(3).stop_on(stop.clone());
+    let finish = async {
+        sleep(Duration::from_secs(15)).await;
+        stop.finish();
+    };
+    let (tally, ()) = tokio::join!(worker.run(|_| after(10)), finish);
+    assert_eq!(tally.unwrap(), Tally { completed: 4, ..Tally::default() });
+    assert_eq!(source.0.lock().accepted.iter().map(|claim| claim.release.len()).sum::<usize>(), 3);
+}

@@ -70,6 +70,7 @@ struct Selection {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filter")]
 struct Filter {
+    /// The jobs of this queue
     #[arg(long, short)]
     queue: Option<QueueName>,
     /// scheduled, blocked, ready, running, completed, failed or cancelled
@@ -81,8 +82,10 @@ struct Filter {
     /// Text that the payload, result or error contains
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
+    /// The jobs with this key
     #[arg(long)]
     key: Option<String>,
+    /// The jobs of this group
     #[arg(long)]
     group: Option<String>,
     /// The jobs that this one comes after

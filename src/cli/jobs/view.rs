@@ -37,7 +37,8 @@ pub fn details(job: &Job) -> String {
     fields.row(&[&"queue", &job.queue]);
     fields.row(&[&"state", &job.state]);
     fields.field("waiting for", job.waiting_for.as_ref());
-    fields.row(&[&"attempt", &format_args!("{} of {}", job.attempt, job.max_attempts)]);
+    let limit = if job.max_attempts < i32::MAX.into() { format!(" of {}", job.max_attempts) } else { String::new() };
+    fields.row(&[&"attempt", &format_args!("{}{limit}", job.attempt)]);
     fields.field("priority", Some(job.priority).filter(|priority| *priority != 0));
     fields.field("timeout", job.timeout);
     fields.field("key", job.key.as_ref());

@@ -35,10 +35,14 @@ Examples:
   workmesh work hash --concurrency 4 --drain -- sha256sum {}
   workmesh work thumbs -- sh -c 'convert \"$1\" -resize 200 \"thumbs/$2.png\"' sh {} {/.}")]
 pub struct Args {
+    /// It need not exist yet
     queue: QueueName,
     /// How many commands run at once
     #[arg(long, short = 'j', value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=limits::BATCH as i64))]
     concurrency: u16,
+    /// Claim this many more ahead, which speeds up commands of a few milliseconds
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    prefetch: usize,
     /// Stop a command that runs for longer, and fail its attempt
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
@@ -60,6 +64,7 @@ pub struct Args {
     /// What the jobs' history calls this worker [default: HOST:PID]
     #[arg(long, visible_alias = "worker")]
     name: Option<WorkerName>,
+    /// How to log, on standard error
     #[arg(long, env = "WORKMESH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
     /// The command and its arguments
@@ -81,7 +86,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     logging::init(args.log_format, "info")?;
 
     let stop = Stop::on_signals()?;
-    let mut worker = client.queue(args.queue.clone()).worker().concurrency(args.concurrency.into());
+    let mut worker =
+        client.queue(args.queue.clone()).worker().concurrency(args.concurrency.into()).prefetch(args.prefetch);
     // The watchdog ends a stopped command within the grace period, so the worker need never drop one.
     worker = worker.drain(args.drain).stop_on(stop.clone()).grace(Span::MAX.0);
     if let Some(name) = args.name.clone() {

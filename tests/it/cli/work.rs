@@ -99,7 +99,8 @@ async fn a_command_that_cannot_run_spends_no_attempt() {
 #[tokio::test]
 async fn timeouts_leave_no_child_and_no_descriptor_behind() {
     let server = Server::start().await;
-    let worker = Process::spawn(&mut server.command(&words("work q -j 20 --timeout 20ms -- sleep 600", &[])));
+    let worker =
+        Process::spawn(&mut server.command(&words("work q -j 20 --prefetch 20 --timeout 20ms -- sleep 600", &[])));
     let output = pipe(&server, "enqueue q --max-attempts 1 --wait", "0\n".repeat(300)).await;
     assert_eq!(output.failed().matches("timed out after 20ms").count(), 300);
     let process = format!("/proc/{0}/task/{0}", worker.pid());

@@ -19,7 +19,7 @@ class Refused(Error):
         super().__init__(status, code, detail)
         self.status, self.code, self.detail = status, code, detail
         self.is_passing = status in (429, 503)
-        self.is_in_doubt = status >= 500 and code != "busy"
+        self.is_in_doubt = status >= 500 and code not in ("busy", "backlogged")
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.code})"
