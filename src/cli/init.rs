@@ -20,6 +20,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Application {
+    /// A volunteer search over number ranges
+    Nice,
     /// Sorts and describes incoming files
     #[cfg(feature = "triage")]
     Triage,
@@ -30,6 +32,7 @@ enum Application {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let (name, shipped) = match args.application {
         None => ("workmesh", include_str!("../../config/workmesh.toml")),
+        Some(Application::Nice) => ("nice", include_str!("../../config/nice.toml")),
         #[cfg(feature = "triage")]
         Some(Application::Triage) => ("triage", include_str!("../../config/triage.toml")),
         Some(Application::Blast) => ("blast", include_str!("../../config/blast.toml")),
@@ -47,8 +50,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The shipped files lie in `config/` and reach the checkout with `../`. The user's keeps everything beside itself.
+/// The commands in a shipped file's comments name its place in a checkout.
 fn relocated(shipped: &str, name: &str, path: &str) -> String {
     let path = output::printable(path);
-    shipped.replace("\"../", "\"").replace(" config/data", " data").replace(&format!("config/{name}.toml"), &path)
+    shipped.replace(" config/data", " data").replace(&format!("config/{name}.toml"), &path)
 }

@@ -95,9 +95,9 @@ async fn init_writes_configs_that_pass_the_check_and_overwrites_nothing() {
     let here = async |line: &str| run(workmesh(&words(line, &[])).current_dir(dir.path()), "").await;
     let written = || std::fs::read_to_string(dir.path().join("workmesh.toml")).unwrap();
     here("init").await.ok();
-    assert!(here("init blast").await.failed().contains("--force"));
+    assert!(here("init nice").await.failed().contains("--force"));
     assert_eq!(written(), here("init --output -").await.ok());
-    for application in ["triage", "blast"] {
+    for application in ["nice", "triage", "blast"] {
         here(&format!("init {application} --force")).await.ok();
         here("check --config workmesh.toml").await.ok();
         assert!(written().contains(application) && !written().contains("../") && !written().contains("config/"));

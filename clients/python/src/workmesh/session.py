@@ -199,8 +199,9 @@ class Session:
         try:
             while asked := self._reserve_for_poll():
                 began = time.monotonic()
-                if not self._poll(asked):
-                    if self._drain and self._is_idle() and self._claims.is_drained():
+                answer = self._poll(asked)
+                if not answer["jobs"]:
+                    if self._drain and self._is_idle() and (answer.get("answered_all") or self._claims.is_drained()):
                         self.finish()
                     elif not self.is_finishing:
                         # A server that is shutting down answers polls at once.
@@ -221,18 +222,18 @@ class Session:
             self._free -= asked
             return asked
 
-    def _poll(self, asked: int) -> bool:
-        jobs: list[Any] = []
+    def _poll(self, asked: int) -> dict[str, Any]:
+        answer: dict[str, Any] = {"jobs": []}
         try:
-            jobs = self._claims.poll(asked, DRAIN_POLL_WAIT if self._drain else POLL_WAIT)["jobs"]
+            answer = self._claims.poll(asked, DRAIN_POLL_WAIT if self._drain else POLL_WAIT)
         except Refused as refusal:
             if refusal.status < 500:
                 raise
             log.warning("%s; trying again", refusal)
             time.sleep(1)
         finally:
-            self._take_in(jobs, asked)
-        return bool(jobs)
+            self._take_in(answer["jobs"], asked)
+        return answer
 
     def _take_in(self, claimed: list[Any], asked: int) -> None:
         jobs = [Assignment(job, self._commit) for job in claimed]
