@@ -41,6 +41,7 @@ begin
         select json_build_object(
             'name', p_queue, 'id_prefix', (select id_prefix from workmesh.sqs_origin), 'is_adopted', sqs.name is not null,
             'lease_for', workmesh.settings(p_queue) -> 'lease_for',
+            'was_just_purged', coalesce(purged_at > now() - interval '1 minute', false),
             'attributes', coalesce(attributes, '{}'), 'tags', coalesce(tags, '{}'),
             'created_at', coalesce(created_at, now()), 'modified_at', coalesce(modified_at, created_at, now()))
         from (select) as asked
@@ -83,14 +84,6 @@ begin
         select p_defaults - array(select jsonb_object_keys(suggested || patched || fixed)) || p_settings
         from workmesh.queues where name = p_queue));
     return true;
-end $$;
-
--- Returns false if the last purge was less than a minute ago.
-create function workmesh.sqs_begin_purge(p_queue text) returns boolean language plpgsql as $$
-begin
-    update workmesh.sqs_queues set purged_at = now()
-    where name = p_queue and coalesce(purged_at < now() - interval '1 minute', true);
-    return found or not exists (select from workmesh.sqs_queues where name = p_queue);
 end $$;
 
 -- Sending
@@ -204,7 +197,9 @@ begin
     select array_agg(job.id), array_agg(fence) into v_ids, v_fences
     from (
         select distinct unnest(ids) as id
-        from (select ids from workmesh.tickets where check_at <= now() order by check_at limit 100) as ticket
+        from (
+            select ids from workmesh.tickets where v_queues <> '{}' and check_at <= now() order by check_at limit 100
+        ) as ticket
     ) as due, lateral (
         select id, fence from workmesh.jobs
         where id = due.id and array_position(v_queues, queue) is not null and state = 'running' and lease_until <= now()

@@ -108,8 +108,8 @@ pub async fn delete(call: &Call<'_>, Address { queue_url }: Address) -> Result<D
 pub async fn purge(call: &Call<'_>, Address { queue_url }: Address) -> Result<Done> {
     use JobState::{Blocked, Ready, Running, Scheduled};
 
-    let SqsQueue { name, .. } = call.queue_to_change(&queue_url).await?;
-    if !call.store().sqs_begin_purge(&name).await? {
+    let SqsQueue { name, was_just_purged, .. } = call.queue_to_change(&queue_url).await?;
+    if was_just_purged {
         let message = format_args!("Only one PurgeQueue operation on {name} is allowed every 60 seconds.");
         return Err(Kind::PurgeQueueInProgress.says(message));
     }
@@ -118,6 +118,8 @@ pub async fn purge(call: &Call<'_>, Address { queue_url }: Address) -> Result<Do
         let filter = JobFilter { queue: Some(name.clone()), state: Some(state), ..JobFilter::default() };
         call.mesh.act_on_all(Action::Delete, &filter).await?;
     }
+    // Only now, so that a purge which was cut short can be tried again.
+    call.store().sqs_record_purge(&name).await?;
     Ok(Done {})
 }
 

@@ -16,6 +16,8 @@ pub struct SqsQueue {
     /// It was created or changed through SQS.
     pub is_adopted: bool,
     pub lease_for: Span,
+    /// Within the last minute.
+    pub was_just_purged: bool,
     /// Those that have been set.
     pub attributes: BTreeMap<String, String>,
     pub tags: BTreeMap<String, String>,
@@ -73,9 +75,8 @@ impl Store {
         self.run("delete from workmesh.sqs_queues where name = $1", &[name]).await
     }
 
-    /// Returns false if the last purge was less than a minute ago.
-    pub async fn sqs_begin_purge(&self, name: &QueueName) -> Result<bool> {
-        self.value("select workmesh.sqs_begin_purge($1)", &[name]).await
+    pub async fn sqs_record_purge(&self, name: &QueueName) -> Result<()> {
+        self.run("update workmesh.sqs_queues set purged_at = now() where name = $1", &[name]).await
     }
 }
 
