@@ -58,7 +58,7 @@ impl Store {
     pub async fn sqs_standings(&self, queue: &QueueName, leases: &[Lease]) -> Result<Vec<Standing>> {
         let (ids, fences) = lease_columns(leases.iter().copied());
         let sql = "select to_json(workmesh.sqs_standing($1, id, fence))::text from unnest($2, $3) as lease (id, fence)";
-        self.parsed(sql, &[queue, &ids, &fences]).await
+        self.urgent().parsed(sql, &[queue, &ids, &fences]).await
     }
 
     /// Answers each change with what prevented it, if anything. With `is_strict`, a lease that has lapsed stays so.
@@ -71,7 +71,7 @@ impl Store {
         let (ids, fences) = lease_columns(changes.iter().map(|(lease, _)| *lease));
         let timeouts = Vec::from_iter(changes.iter().map(|(_, timeout)| *timeout));
         let sql = "select to_json(workmesh.sqs_change_visibility($1, $2, $3, $4, $5))::text";
-        self.parsed(sql, &[queue, &ids, &fences, &timeouts, &is_strict]).await
+        self.urgent().parsed(sql, &[queue, &ids, &fences, &timeouts, &is_strict]).await
     }
 
     pub async fn sqs_times(&self, ids: &[JobId]) -> Result<Vec<Times>> {

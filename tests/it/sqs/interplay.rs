@@ -55,6 +55,21 @@ async fn either_side_can_produce_for_the_other() {
 }
 
 #[tokio::test]
+async fn a_queue_that_a_pipeline_or_a_runtime_serves_gives_no_messages() {
+    let config = r#"
+        pipelines.files = { dir = "files", first = "only", stages.only = { command = ["true"], next = "done/" } }
+        runtimes.runs = { kind = "local", results = "file://RESULTS", command = ["true"] }
+    "#;
+    let results = scratch();
+    let server = Server::with_config(config.replace("RESULTS", results.path().to_str().unwrap())).await;
+    for (queue, runner) in [("files", "pipeline"), ("runs", "runtime")] {
+        server.configure(queue, json!({})).await;
+        let refused = call(&server, "ReceiveMessage", json!({"QueueUrl": queue})).await.expect(400);
+        assert!(refused["message"].as_str().unwrap().contains(runner), "{refused}");
+    }
+}
+
+#[tokio::test]
 async fn creating_a_native_queue_keeps_its_settings_and_lets_no_job_expire() {
     let server = Server::with_config("[queues.old]\nlease_for = 77").await;
     server.configure("old", json!({"max_attempts": 3})).await;
