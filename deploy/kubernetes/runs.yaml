@@ -5,10 +5,10 @@ metadata: { name: workmesh, namespace: workmesh-runs }
 rules:
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, list, watch, deletecollection]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

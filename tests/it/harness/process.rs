@@ -10,9 +10,10 @@ use tokio::process::{Child, Command};
 
 use super::{eventually, scratch, within_patience};
 
-/// The binary under test, with none of the developer's own settings.
+/// The binary under test, with none of the developer's own settings. `WORKMESH_TEST_BINARY` names another build.
 pub fn workmesh(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_workmesh"));
+    let mut command =
+        Command::new(std::env::var_os("WORKMESH_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_workmesh").into()));
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
         if (text.starts_with("WORKMESH_") && text != "WORKMESH_POSTGRES_BIN") || text.ends_with("_PROXY") {

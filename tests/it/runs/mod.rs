@@ -7,7 +7,7 @@ mod buckets;
 #[cfg(feature = "cloud-storage")]
 mod cloud;
 #[cfg(feature = "kubernetes")]
-mod cluster;
+pub mod cluster;
 #[cfg(feature = "kubernetes")]
 mod kubelet;
 #[cfg(all(feature = "kubernetes", feature = "cloud-storage"))]
