@@ -36,12 +36,12 @@ def wait_until(condition: Callable[[], bool], seconds: float = 120) -> None:
 
 
 @contextlib.contextmanager
-def service(command: list[str], ready: str, **env: str) -> Iterator[None]:
+def service(command: list[str], ready: str, **env: str) -> Iterator[subprocess.Popen[bytes]]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("WORKMESH_")}
     process = subprocess.Popen(command, env=inherited | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         wait_until(lambda: call(ready) or True, 30)
-        yield
+        yield process
     finally:
         process.terminate()
         process.wait()
