@@ -9,6 +9,17 @@ create type workmesh.state as enum
 -- indexed column and is a heap-only update.
 create type workmesh.lane as enum ('line', 'group_ready', 'group_running', 'scheduled', 'blocked');
 
+-- Whatever sets a job's state or group sets its lane to this. A generated column would slow leasing by a sixth.
+create function workmesh.lane(p_state workmesh.state, p_group text) returns workmesh.lane language sql immutable as $$
+    select case
+        when p_state = 'scheduled' then 'scheduled'::workmesh.lane
+        when p_state = 'blocked' then 'blocked'
+        when p_group is null then 'line'
+        when p_state = 'ready' then 'group_ready'
+        else 'group_running'
+    end
+$$;
+
 create type workmesh.lease_end as enum ('completed', 'failed', 'released', 'expired', 'cancelled');
 
 -- Live jobs. Each page is left half empty, which is the room that heap-only updates need.
@@ -19,15 +30,7 @@ create table workmesh.jobs (
     priority int not null default 0,
     attempt int not null default 0,
     state workmesh.state not null default 'ready',
-    lane workmesh.lane not null generated always as (
-        case
-            when state = 'scheduled' then 'scheduled'::workmesh.lane
-            when state = 'blocked' then 'blocked'::workmesh.lane
-            when "group" is null then 'line'::workmesh.lane
-            when state = 'ready' then 'group_ready'::workmesh.lane
-            else 'group_running'::workmesh.lane
-        end
-    ) stored,
+    lane workmesh.lane not null default 'line',
     queue text collate "C" not null,
     payload text not null,
     -- The current lease, or the last one. The fence outlives its lease, so that a repeat gets the same answer.

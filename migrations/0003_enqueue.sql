@@ -68,8 +68,8 @@ create function workmesh.due_at(p_options workmesh.job_options) returns timestam
 $$;
 
 -- The state of a job that waits for nothing but its time.
-create function workmesh.state_by_time(p_run_at timestamptz) returns workmesh.state language sql as $$
-    select case when p_run_at > clock_timestamp() then 'scheduled' else 'ready' end::workmesh.state
+create function workmesh.state_by_time(p_run_at timestamptz) returns workmesh.state language sql stable as $$
+    select case when p_run_at > statement_timestamp() then 'scheduled' else 'ready' end::workmesh.state
 $$;
 
 create function workmesh.attributes_of(p_options workmesh.job_options) returns jsonb language sql as $$
@@ -82,11 +82,12 @@ create function workmesh.insert_arrivals(p_arrivals workmesh.arrival[]) returns 
 begin
     with added as (
         insert into workmesh.jobs
-            (id, queue, payload, priority, run_at, state, max_attempts, timeout, key, "group", attributes)
-        select id, queue, payload, coalesce((options).priority, 0), workmesh.due_at(options),
-            case when (options).after <> '[]' then 'blocked' else workmesh.state_by_time(workmesh.due_at(options)) end,
+            (id, queue, payload, priority, run_at, state, lane, max_attempts, timeout, key, "group", attributes)
+        select id, queue, payload, coalesce((options).priority, 0), run_at, state, workmesh.lane(state, (options)."group"),
             (options).max_attempts, (options).timeout, (options).key, (options)."group", workmesh.attributes_of(options)
-        from unnest(p_arrivals)
+        from unnest(p_arrivals), lateral (select workmesh.due_at(options) as run_at offset 0) as timed, lateral (
+            select case when (options).after <> '[]' then 'blocked' else workmesh.state_by_time(run_at) end as state
+        ) as placed
         returning queue, state
     )
     insert into workmesh.moves select queue, 'absent', state, count(*) from added group by queue, state;
@@ -123,20 +124,21 @@ end $$;
 create function workmesh.replace_job(p_id bigint, p_arrival workmesh.arrival) returns boolean language plpgsql as $$
 declare
     v_was workmesh.state;
-    v_is workmesh.state;
     v_options workmesh.job_options := p_arrival.options;
+    v_run_at timestamptz := workmesh.due_at(v_options);
+    v_is workmesh.state := workmesh.state_by_time(v_run_at);
 begin
     select state into v_was from workmesh.jobs where id = p_id and state in ('ready', 'scheduled') for no key update;
     if not found then
         return false;
     end if;
     update workmesh.jobs set
-        payload = p_arrival.payload, priority = coalesce(v_options.priority, 0), run_at = workmesh.due_at(v_options),
-        state = workmesh.state_by_time(workmesh.due_at(v_options)), max_attempts = v_options.max_attempts,
+        payload = p_arrival.payload, priority = coalesce(v_options.priority, 0), run_at = v_run_at,
+        state = v_is, lane = workmesh.lane(v_is, v_options."group"), max_attempts = v_options.max_attempts,
         timeout = v_options.timeout, "group" = v_options."group", attributes = workmesh.attributes_of(v_options),
         attempts_before = attempt, fence = null, checkpoint = null, progress = null, error = null,
         history = workmesh.with_event(history, 'replaced')
-    where id = p_id returning state into v_is;
+    where id = p_id;
     insert into workmesh.moves select p_arrival.queue, v_was, v_is, 1 where v_was <> v_is;
     return true;
 end $$;

@@ -43,7 +43,8 @@ declare
     v_ids bigint[];
 begin
     with freed as (
-        update workmesh.jobs set state = workmesh.state_by_time(run_at), run_at = greatest(run_at, now())
+        update workmesh.jobs set state = workmesh.state_by_time(run_at), run_at = greatest(run_at, now()),
+            lane = workmesh.lane(workmesh.state_by_time(run_at), "group")
         where id = any (p_ids) and state = 'blocked' and coalesce(unmet, 0) = 0
         returning id, queue, state
     ), moved as (

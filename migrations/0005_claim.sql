@@ -7,7 +7,10 @@ declare
         order by run_at limit p_limit for no key update skip locked);
 begin
     if v_ids <> '{}' then
-        with promoted as (update workmesh.jobs set state = 'ready' where id = any (v_ids) returning queue)
+        with promoted as (
+            update workmesh.jobs set state = 'ready', lane = workmesh.lane('ready', "group") where id = any (v_ids)
+            returning queue
+        )
         insert into workmesh.moves select queue, 'scheduled', 'ready', count(*) from promoted group by queue;
         perform workmesh.announce(v_ids);
     end if;
@@ -126,24 +129,25 @@ begin
             bool_or(turn = v_share and room > v_share)
         into v_places, v_bytes, v_last, v_more
         from (
-            select job.*, name, room
-            from unnest(v_names, v_rooms, v_head_priorities, v_head_ids)
-                with ordinality as open (name, room, head_priority, head_id, rank),
-                lateral (
-                    select *, row_number() over () as turn from (
-                        select * from workmesh.pick_from_line(p_queue, v_share) where name = ''
-                        union all
-                        select * from (
-                            select ctid, octet_length(payload) from workmesh.jobs
+            select *, number - min(number) over (partition by rank) + 1 as turn from (
+                select *, row_number() over () as number from (
+                    select job.*, name, room, rank
+                    from unnest(v_names, v_rooms, v_head_priorities, v_head_ids)
+                        with ordinality as open (name, room, head_priority, head_id, rank),
+                        lateral (
+                            select ctid as place, octet_length(payload) as bytes from workmesh.jobs
                             where name <> '' and queue = p_queue and lane = 'group_ready'
                                 and workmesh.probe("group", name)
                                 and priority between coalesce(head_priority, -2147483648)
                                     and coalesce(head_priority, 2147483647)
                                 and id <= coalesce(head_id, 9223372036854775807)
                             order by "group", priority desc, id limit least(room, v_share)
-                            for no key update skip locked) as grouped
-                    ) as locked
-                ) as job
+                            for no key update skip locked) as job
+                    union all
+                    select *, '', p_wanted, array_position(v_names, '') from workmesh.pick_from_line(p_queue, v_share)
+                    where '' = any (v_names)
+                ) as locked
+            ) as numbered
             order by turn, rank limit p_wanted
         ) as picked;
         exit when cardinality(v_places) = p_wanted or v_more is not true;
@@ -248,11 +252,13 @@ end $$;
 -- With `p_thorough`, coming up short sends the search back to the start, past the cursor.
 -- With `p_in_runs`, the slots are one claim's, and it takes runs from ordered groups.
 --
+-- New jobs without options, and the results of finished ones, can come along to share its commit.
+--
 -- A row per job, and a last one that holds only `summary`.
 create function workmesh.refill(
     p_queue text, p_node bigint, p_fences bigint[], p_workers text[], p_lease_times float8[], p_demand int,
     p_hold float8, p_priorities int[], p_from bigint[], p_below bigint, p_thorough boolean, p_patience float8,
-    p_in_runs boolean default false
+    p_in_runs boolean, p_new_payloads text[], p_done_ids bigint[], p_done_fences bigint[], p_done_results text[]
 ) returns table (
     job_id bigint, job_fence bigint, job_priority int, job_attempt int, job_payload text, job_checkpoint text,
     job_lease_until timestamptz, job_lease_for float8, job_timeout float8, job_group text, job_attributes text,
@@ -261,9 +267,11 @@ create function workmesh.refill(
 declare
     -- Where a refill's payloads pass this many bytes, it stops.
     c_bytes constant int := 16 * 1024 * 1024;
-    v_settings jsonb := workmesh.settings(p_queue);
-    v_lease_for float8 := v_settings -> 'lease_for';
-    v_timeout float8 := v_settings -> 'timeout';
+    v_added bigint[];
+    v_accepted boolean[];
+    v_settings jsonb;
+    v_lease_for float8;
+    v_timeout float8;
     v_grouped boolean := false;
     v_gated boolean := false;
     v_rewound boolean := false;
@@ -271,9 +279,23 @@ declare
     v_wanted int := 0;
     v_picked int := 0;
     v_places tid[];
+    v_bytes bigint;
     v_now timestamptz;
     v_retry_in float8;
 begin
+    if p_new_payloads is not null then
+        v_added := (workmesh.add_jobs(array_fill(p_queue, array[cardinality(p_new_payloads)]), p_new_payloads)).ids;
+        p_priorities := p_priorities || 0;
+        p_from := p_from || v_added[1];
+    end if;
+    if p_done_ids is not null then
+        select array_agg(accepted) into v_accepted
+        from workmesh.settle(p_done_ids, p_done_fences, null, p_done_results, null, null);
+    end if;
+
+    v_settings := workmesh.settings(p_queue);
+    v_lease_for := v_settings -> 'lease_for';
+    v_timeout := v_settings -> 'timeout';
     while v_settings -> 'paused' = 'false' loop
         v_grouped := workmesh.has_ready(p_queue, 'group_ready');
         v_gated := v_grouped or v_settings ?| '{concurrency,rate,group_concurrency}';
@@ -285,24 +307,30 @@ begin
         end if;
         exit when v_wanted <= 0;
 
-        select count(*), array_agg(place) filter (where bytes_before < c_bytes) into v_picked, v_places
-        from (
-            select place, sum(bytes) over (rows unbounded preceding) - bytes as bytes_before from (
-                select * from workmesh.pick_from_line(p_queue, v_wanted, p_priorities, p_from, p_below)
-                where not v_grouped
-                union all
-                select * from workmesh.pick_from_groups(p_queue, v_wanted, (v_settings -> 'group_concurrency')::int)
-                where v_grouped and not p_in_runs
-                union all
-                select * from workmesh.pick_runs(p_queue, v_wanted) where v_grouped and p_in_runs
-            ) as picked
-        ) as weighed;
+        if not v_grouped then
+            select count(*), array_agg(place), sum(bytes) into v_picked, v_places, v_bytes
+            from workmesh.pick_from_line(p_queue, v_wanted, p_priorities, p_from, p_below);
+        elsif p_in_runs then
+            select count(*), array_agg(place), sum(bytes) into v_picked, v_places, v_bytes
+            from workmesh.pick_runs(p_queue, v_wanted);
+        else
+            select count(*), array_agg(place), sum(bytes) into v_picked, v_places, v_bytes
+            from workmesh.pick_from_groups(p_queue, v_wanted, (v_settings -> 'group_concurrency')::int);
+        end if;
         exit when v_picked = v_wanted or v_rewound or not p_thorough;
         v_rewound := true;
         exit when workmesh.promote_due(1000) = 0 and (v_grouped or p_below > 2147483647);
         p_priorities := '{}';
         p_below := 2147483648;
     end loop;
+
+    if v_bytes > c_bytes then
+        select array_agg(place) into v_places from (
+            select place, sum(bytes) over (rows unbounded preceding) - bytes as bytes_before
+            from unnest(v_places) as place, lateral (
+                select octet_length(payload) as bytes from workmesh.jobs where ctid = place limit 1) as job
+        ) as weighed where bytes_before < c_bytes;
+    end if;
 
     -- A caller that has given up will never hear of these leases.
     v_now := clock_timestamp();
@@ -314,7 +342,8 @@ begin
         return query
             with leased as (
                 update workmesh.jobs as job set
-                    state = 'running', attempt = attempt + 1, fence = slot.fence, worker = slot.worker,
+                    state = 'running', lane = workmesh.lane('running', "group"), attempt = attempt + 1,
+                    fence = slot.fence, worker = slot.worker,
                     started_at = v_now, lease_end = null, progress = null, lease_for = slot.lease_for,
                     buffered_by = case when slot.buffered then p_node end,
                     timeout_at = slot.since + workmesh.seconds(coalesce(timeout, v_timeout)),
@@ -355,6 +384,8 @@ begin
         'grouped', v_grouped,
         'gated', v_gated or v_settings -> 'paused' = 'true',
         'rewound', v_rewound,
+        'added', v_added,
+        'accepted', v_accepted,
         'retry_in', v_retry_in);
     return next;
 end $$;

@@ -63,9 +63,9 @@ begin
     ), back as (
         insert into workmesh.jobs (
             id, created_at, run_at, started_at, fence, priority, attempt, state, lease_end, queue, payload, worker,
-            attempts_before, max_attempts, timeout, unmet, key, "group", attributes, checkpoint, error, history)
+            lane, attempts_before, max_attempts, timeout, unmet, key, "group", attributes, checkpoint, error, history)
         select id, created_at, run_at, started_at, fence, priority, attempt, p_state, lease_end, queue, payload, worker,
-            attempts_before, max_attempts, timeout, unmet, key, "group", attributes, checkpoint, error, history
+            workmesh.lane(p_state, "group"), attempts_before, max_attempts, timeout, unmet, key, "group", attributes, checkpoint, error, history
         from gone
     )
     insert into workmesh.moves select queue, state, p_state, count(*) from gone group by queue, state;
@@ -82,8 +82,8 @@ begin
             select id, queue, state from workmesh.jobs
             where id = lease.id and fence = lease.fence and lease_end = 'expired' for no key update) as job
     ), revived as (
-        update workmesh.jobs set state = 'running', attempt = greatest(attempt, 1) from late
-        where workmesh.probe(jobs.id, late.id) returning late.*
+        update workmesh.jobs set state = 'running', lane = workmesh.lane('running', "group"), attempt = greatest(attempt, 1)
+        from late where workmesh.probe(jobs.id, late.id) returning late.*
     ), counted as (
         insert into workmesh.moves select queue, state, 'running', count(*) from revived group by queue, state
     )
@@ -141,7 +141,7 @@ begin
         where outcome <> 'completed'
     ), ended as (
         update workmesh.jobs as job set
-            state = case when fails then state when delay > 0 then 'scheduled' else 'ready' end,
+            state = becomes, lane = workmesh.lane(becomes, "group"),
             run_at = case when fails or outcome = 'undelivered' then run_at else now() + workmesh.seconds(delay) end,
             attempt = attempt - (not spends)::int,
             spared = case when outcome = 'spared' then coalesce(spared, 0) + 1 else spared end,
@@ -153,7 +153,10 @@ begin
                 workmesh.with_event(history, 'claimed', null, attempt, worker, started_at),
                 case outcome when 'given_up' then 'failed' when 'spared' then 'expired' else outcome end,
                 left(ending.error, 1000), attempt, worker) end
-        from ending where workmesh.probe(job.id, ending.id)
+        from ending, lateral (
+            select case when fails then 'running'::workmesh.state when delay > 0 then 'scheduled' else 'ready' end as becomes
+        ) as next
+        where workmesh.probe(job.id, ending.id)
         returning job.id, queue, state, fails, started_at
     ), counted as (
         insert into workmesh.moves

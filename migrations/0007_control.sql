@@ -60,7 +60,8 @@ begin
     perform workmesh.unblock(v_ids);
 
     with hurried as (
-        update workmesh.jobs set state = 'ready', run_at = now(), history = workmesh.with_event(history, 'retried')
+        update workmesh.jobs set state = 'ready', lane = workmesh.lane('ready', "group"), run_at = now(),
+            history = workmesh.with_event(history, 'retried')
         where id = any (p_ids) and state = 'scheduled' returning id, queue
     ), counted as (
         insert into workmesh.moves select queue, 'scheduled', 'ready', count(*) from hurried group by queue

@@ -152,11 +152,12 @@ impl<W: Write> Writer<W> {
 }
 
 async fn commit_alone<W: Write>(write: W, submit: Submit<W>, turn: Arc<Semaphore>) {
-    let give_up_at = Instant::now() + write.patience();
+    // Well before the caller does, so that it hears the cause.
+    let give_up_at = Instant::now() + write.patience() / 2;
     while !submit.is_abandoned() {
         let turn = turn.acquire().await;
         match write.commit(&[&submit.request]).await {
-            Err(problem) if problem.code == Code::Busy && Instant::now() + 3 * BUSY_PAUSE < give_up_at => drop(turn),
+            Err(problem) if problem.code == Code::Busy && Instant::now() < give_up_at => drop(turn),
             answer => return submit.answer(answer),
         }
         tokio::time::sleep(BUSY_PAUSE).await;

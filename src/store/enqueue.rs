@@ -73,7 +73,7 @@ impl Store {
     pub async fn enqueue(&self, requests: &[&Vec<Arrival>]) -> Result<Vec<Enqueued>> {
         let Columns { queues, payloads, options } = Columns::of(requests.iter().copied().flatten());
         let row = match options {
-            None => self.row("select * from workmesh.add_jobs($1, $2)", &[&queues, &payloads]).await?,
+            None => self.row("select * from workmesh.add_jobs($1, $2, null, null)", &[&queues, &payloads]).await?,
             Some(options) => {
                 let owners = requests.iter().zip(0..).flat_map(|(jobs, request)| jobs.iter().map(move |_| request));
                 let sql = "select * from workmesh.add_jobs_unless_locked($1, $2, $3::jsonb[], $4)";

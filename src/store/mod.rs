@@ -37,7 +37,7 @@ pub use notices::{Notice, Notices, Position};
 pub use opinions::{Ballot, Prospect, Vote, Voter};
 pub use param::{Param, PgType};
 pub use pool::Store;
-pub use refill::{Leased, Refill, Refilled, Slot, Summary};
+pub use refill::{Along, Leased, Refill, Refilled, Slot, Summary};
 pub use settle::Verdict;
 pub use tokens::Credentials;
 pub use upkeep::{NodeId, Reaped};

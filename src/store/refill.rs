@@ -3,12 +3,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio_postgres::Row;
 
-use super::enqueue::Columns;
 use super::errors::internal;
 use super::pool::parse;
-use super::{Arrival, NodeId, Param, Result, Store};
+use super::settle::lease_columns;
+use super::{NodeId, Param, Result, Store};
 use crate::api::ClaimedJob;
-use crate::model::{JobId, Lease, QueueName, QueueSettings, Span, WorkerName};
+use crate::model::{JobId, Json, Lease, QueueName, QueueSettings, Span, WorkerName};
 
 /// One job that a claim asks for.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +41,6 @@ pub struct Refilled {
     /// In the order of the slots.
     pub jobs: Vec<Leased>,
     pub summary: Summary,
-    /// The ids of the jobs that were enqueued along with it.
-    pub added: Vec<JobId>,
 }
 
 #[derive(Debug)]
@@ -66,25 +64,33 @@ pub struct Summary {
     pub rewound: bool,
     /// Seconds until the rate lets another job start.
     pub retry_in: Option<f64>,
+    /// The ids of the new jobs that came along.
+    pub added: Option<Vec<JobId>>,
+    /// Whether each result that came along was accepted, unless all were.
+    pub accepted: Option<Vec<bool>>,
 }
 
-const REFILL: &str = "select * from workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
-
-/// The new jobs are the mark to search from.
-const ADD_AND_REFILL: &str = "select refill.*, case when summary is not null then added.ids end
-    from workmesh.add_jobs($14, $15) as added,
-        workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8 || 0, $9 || added.ids[1], $10, $11, $12)";
+/// Writes that share a refill's commit, and come before it.
+#[derive(Default)]
+pub struct Along<'a> {
+    /// The payloads of new jobs without options.
+    pub new: Vec<&'a Json>,
+    /// Results without flags.
+    pub done: Vec<(Lease, &'a Json)>,
+}
 
 impl Store {
-    /// Leases jobs. Any `arrivals`, which must have no options, are enqueued first, under the same commit.
-    pub async fn refill(&self, refill: &Refill, arrivals: &[Arrival]) -> Result<Refilled> {
+    pub async fn refill(&self, refill: &Refill, along: Along<'_>) -> Result<Refilled> {
         let Refill { queue, node, demand, fences, hold, marks, below, thorough, in_runs } = refill;
         let never_or_secs = |span: Span| if span == Span::MAX { f64::INFINITY } else { span.as_secs_f64() };
         let workers: Vec<_> = demand.iter().map(|slot| slot.worker.as_ref()).collect();
         let lease_times: Vec<_> = demand.iter().map(|slot| slot.lease_for.map(never_or_secs)).collect();
         let (priorities, from): (Vec<i32>, Vec<JobId>) = marks.iter().copied().unzip();
         let (demand, hold, patience) = (demand.len() as i32, Span(*hold), Span(self.patience()));
-        let Columns { queues, payloads, .. } = Columns::of(arrivals.iter());
+        let (done_ids, done_fences) = lease_columns(along.done.iter().map(|(lease, _)| *lease));
+        let results = Vec::from_iter(along.done.iter().map(|(_, result)| *result));
+        let (new, done_ids) =
+            (Some(along.new).filter(|new| !new.is_empty()), Some(done_ids).filter(|ids| !ids.is_empty()));
         let params: [&dyn Param; _] = [
             queue,
             &node.0,
@@ -99,19 +105,16 @@ impl Store {
             thorough,
             &patience,
             in_runs,
-            &queues,
-            &payloads,
+            &new,
+            &done_ids,
+            &done_fences,
+            &results,
         ];
-        let mut rows = match arrivals {
-            [] => self.query(REFILL, &params[..13]).await?,
-            _ => self.query(ADD_AND_REFILL, &params).await?,
-        };
+        let sql =
+            "select * from workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
+        let mut rows = self.query(sql, &params).await?;
         let last = rows.pop().ok_or_else(|| internal("a refill without a summary"))?;
-        Ok(Refilled {
-            jobs: rows.iter().map(leased).collect::<Result<_>>()?,
-            summary: parse(last.get(12))?,
-            added: if arrivals.is_empty() { Vec::new() } else { last.get(13) },
-        })
+        Ok(Refilled { jobs: rows.iter().map(leased).collect::<Result<_>>()?, summary: parse(last.get(12))? })
     }
 
     pub async fn undo_refill(&self, fences: &[i64]) -> Result<()> {

@@ -115,9 +115,9 @@ impl Run<'_> {
         }
     }
 
-    async fn claim(&mut self) {
+    async fn claim(&mut self, complete: Value) {
         let (max, model) = (self.random.random_range(1..5), &mut self.model);
-        let claimed = self.node.take(&self.queue, max).await;
+        let claimed = self.node.claim(&self.queue, json!({"max": max, "complete": complete})).await;
         let startable = GROUPS.map(|group| model.startable(group));
         let room = model.concurrency.map_or(max, |limit| limit.saturating_sub(model.running().count()));
         assert_eq!(
@@ -150,8 +150,14 @@ impl Run<'_> {
             "fail" => (if job.attempts_left == 0 { "failed" } else { waits }, json!({"retry_in": delay})),
             _ => (waits, json!({"delay": delay})),
         };
-        self.node.settle(&job.lease, action, body).await.ok();
         job.state = state;
+        if action == "complete" && delay == 0 {
+            // In a claim's own request, where it must free its slot and its children before that claim is served.
+            let complete = json!([{"lease": job.lease["lease"]}]);
+            self.model.propagate();
+            return self.claim(complete).await;
+        }
+        self.node.settle(&job.lease, action, body).await.ok();
         self.spent_leases.extend((action != "complete").then(|| job.lease.clone()));
     }
 
@@ -202,6 +208,8 @@ impl Run<'_> {
             eventually("parents are checked", async || db.value::<bool>(is_checked).await).await;
             assert_eq!(db.column::<String>(&states).await, expected);
         }
+        let misplaced = "select count(*) from workmesh.jobs where lane <> workmesh.lane(state, \"group\")";
+        assert_eq!(db.value::<i64>(misplaced).await, 0);
         let mut counts = BTreeMap::<_, u32>::new();
         self.model.jobs.values().for_each(|job| *counts.entry(job.state).or_default() += 1);
         assert_eq!(self.node.counts(queue).await, json!(counts));
@@ -221,7 +229,7 @@ async fn two_nodes_follow_the_model() {
             run.node = &nodes[run.random.random_range(0..2)];
             match run.random.random_range(0..20) {
                 0..6 => run.enqueue().await,
-                6..10 => run.claim().await,
+                6..10 => run.claim(json!([])).await,
                 10..15 => run.settle().await,
                 15..18 => run.operate().await,
                 18 => run.use_spent_lease().await,

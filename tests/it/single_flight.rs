@@ -187,6 +187,34 @@ async fn a_job_for_a_waiting_claim_takes_one_commit() {
 }
 
 #[tokio::test]
+async fn a_result_and_the_next_job_take_one_commit() {
+    let server = Server::start().await;
+    server.fill("q", 2).await;
+    let complete = json!([{"lease": server.claim_one("q").await["lease"], "result": 7}, {"lease": "9-00"}]);
+    let reply = server.post("/v1/queues/q/claim", json!({"complete": complete})).await.ok();
+    assert_eq!((&reply["jobs"][0]["id"], &reply["refused"][0]["code"]), (&json!(2), &json!("lease_lost")));
+    assert_eq!(server.job(1).await["result"], 7);
+    assert!(server.db().value::<bool>("select finished.xmin = jobs.xmin from workmesh.finished, workmesh.jobs").await);
+}
+
+#[tokio::test]
+async fn a_result_whose_row_is_locked_holds_up_no_other_claim() {
+    let server = Server::with_config("[database]\ncheckout_timeout = '80s'").await;
+    server.fill("q", 40).await;
+    let (held, locker) = (server.take("q", 10).await, server.db().session().await);
+    locker.run("begin; select from workmesh.jobs where id = 1 for update").await;
+    let exchange = async |job: &Value| server.claim("q", json!({"complete": [{"lease": job["lease"]}]})).await.len();
+    let served = tokio::join!(exchange(&held[0]), async {
+        let served = join_all(held[1..].iter().map(exchange)).await;
+        locker.run("rollback").await;
+        served
+    });
+    assert_eq!(served, (1, vec![1; 9]));
+    let expected = json!({"completed": 10, "running": 10, "ready": 20});
+    eventually("no job is left leased to nobody", async || server.counts("q").await == expected).await;
+}
+
+#[tokio::test]
 async fn an_empty_long_poll_lasts_its_wait() {
     let server = Server::start().await;
     let began = Instant::now();

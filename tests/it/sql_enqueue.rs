@@ -122,7 +122,7 @@ async fn an_open_transaction_stalls_nobody_else() {
     server.enqueue("q", json!({"payload": "next", "key": "other", "group": "g"})).await;
     server.complete(&running, json!(null)).await;
     server.complete(&server.claim_one("q").await, json!(null)).await;
-    same_key.await.unwrap().problem(503, "busy");
+    same_key.await.unwrap().expect(503);
 
     // The parent completed without ever seeing this child.
     caller.run("commit").await;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::stocker::LEAST_LEVEL;
 use crate::actors::Mesh;
+use crate::actors::mesh::Want;
 use crate::actors::queue::{Parcel, Wake};
 use crate::api::{Claimed, ClaimedJob};
 use crate::model::{Lease, QueueName, Span, WorkerName, limits};
@@ -17,24 +18,29 @@ const LONGEST_REST: Duration = Duration::from_secs(4);
 
 impl Mesh {
     /// As [`Self::take`], for a worker, whose leases on fields become ballots.
-    pub(in crate::actors) async fn take_for_worker(
-        &self,
-        queue: &QueueName,
-        max: usize,
-        wait: Span,
-        slot: Slot,
-    ) -> Result<Claimed> {
-        let began = Instant::now();
-        let jobs = match self.campaigns().shelves.is_fed(queue) {
-            true => Box::pin(self.take_from_stock(queue, max, wait, &slot)).await?,
+    pub(in crate::actors) async fn take_for_worker(&self, want: &Want<'_>) -> Result<Claimed> {
+        let (&Want { queue, max, wait, ref slot, .. }, began) = (want, Instant::now());
+        let jobs = match self.campaigns().feeds(queue) {
+            true => Box::pin(self.take_from_stock(queue, max, wait, slot)).await?,
             false => self.take(queue, max, wait, slot.clone()).await?,
         };
+        self.with_ballots(jobs, want, began).await
+    }
+
+    /// The reply to a claim that `began` then and has taken `jobs`, some of which may be fields.
+    pub(in crate::actors) async fn with_ballots(
+        &self,
+        jobs: Vec<ClaimedJob>,
+        want: &Want<'_>,
+        began: Instant,
+    ) -> Result<Claimed> {
+        let &Want { queue, wait, ref slot, .. } = want;
         if !jobs.iter().any(may_be_field) {
             return Ok(Claimed { jobs, ..Claimed::default() });
         }
         let voter = Voter { worker: Some(slot.worker.clone().unwrap_or_else(WorkerName::anonymous)), address: None };
         let deadline = began + wait.min(Span::secs(limits::WAIT_SECS)).0;
-        Box::pin(self.hand_out(queue, jobs, &voter, &slot, deadline)).await
+        Box::pin(self.hand_out(queue, jobs, &voter, slot, deadline)).await
     }
 
     /// One field, for an application whose claims carry no name. If nothing is known of the voter, it takes no write.

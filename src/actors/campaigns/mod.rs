@@ -19,6 +19,7 @@ use self::writes::{FindBallots, HandOut, Record};
 use super::Mesh;
 use super::writer::Writer;
 use crate::config::Config;
+use crate::model::QueueName;
 use crate::model::{CampaignName, CampaignSpec, Facilities};
 use crate::supervision::{Child, Mailbox, Periodic};
 
@@ -42,6 +43,10 @@ impl Campaigns {
             Err(fault) => Err(anyhow!("in the config, campaigns.{name}: {fault}")),
         });
         checked.collect()
+    }
+
+    pub(super) fn feeds(&self, queue: &QueueName) -> bool {
+        self.shelves.is_fed(queue)
     }
 
     pub(super) fn new(config: &Config) -> Self {

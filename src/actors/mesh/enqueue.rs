@@ -1,16 +1,14 @@
 use tokio::sync::oneshot;
 
 use super::Mesh;
-use crate::actors::queue::{Offer, Wake};
+use crate::actors::queue::{MOST_RIDING_BYTES, Offer, Wake};
 use crate::actors::writer::Submit;
 use crate::actors::writes::{Enqueue, time_to_write};
-use crate::api::{Enqueued, Problem};
+use crate::api::Enqueued;
 use crate::model::{NewJob, QueueName, limits};
 use crate::store::{Arrival, Position, Result};
 use crate::supervision::MailboxError;
 
-/// Beyond this a request goes to the writer even if claims wait, so that a refill stays quick.
-const MOST_OFFERED_BYTES: usize = 64 * 1024;
 /// About a second of writing. A mailbox counts requests, and each can hold a batch.
 pub(super) const MOST_UNWRITTEN: usize = 10 * limits::BATCH;
 
@@ -32,7 +30,7 @@ impl Mesh {
         let time_to_write = time_to_write::<Enqueue>(&request);
         let (writer, is_offered) = match &request[..] {
             _ if request.iter().any(|job| job.options.is_some()) => (&self.0.other_enqueues, false),
-            [job] if job.bytes() <= MOST_OFFERED_BYTES && job.queue.as_ref() == Some(queue) => {
+            [job] if job.bytes() <= MOST_RIDING_BYTES && job.queue.as_ref() == Some(queue) => {
                 (&self.0.plain_enqueues, self.queues().is_starving(queue))
             }
             _ => (&self.0.plain_enqueues, false),
@@ -42,7 +40,7 @@ impl Mesh {
         }
         let (reply, answer) = oneshot::channel();
         self.queues().tell(self, queue, Offer(Submit { request, reply: Some(reply) }))?;
-        self.in_time(time_to_write, async { answer.await.or(Err(Problem::from(MailboxError::Down)))? }).await
+        self.answer_in_time(time_to_write, answer).await
     }
 
     /// For an offer that the queue's actor has no use for. If the writer refuses it, its caller hears a 503.

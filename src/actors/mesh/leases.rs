@@ -1,17 +1,25 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join3;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::{Mesh, bounded};
-use crate::actors::queue::{Parcel, Waiter};
+use crate::actors::queue::{Ask, Parcel, Riders, Waiter};
 use crate::actors::writer::Submit;
-use crate::actors::writes::{Enqueue, time_to_write};
-use crate::api::{Claim, Claimed, ClaimedJob, Complete, Enqueued, Heartbeat, Problem, Refused, Renewed};
+use crate::actors::writes::{Enqueue, Settle, time_to_write};
+use crate::api::{Claim, Claimed, ClaimedJob, Code, Complete, Enqueued, Heartbeat, Problem, Refused, Renewed};
 use crate::model::{Lease, Outcome, QueueName, Refusal, Settlement, Span, limits};
 use crate::store::{Arrival, Result, Slot};
-use crate::supervision::MailboxError;
+
+/// What a claim asks for.
+pub(in crate::actors) struct Want<'a> {
+    pub queue: &'a QueueName,
+    pub max: usize,
+    pub wait: Span,
+    pub slot: Slot,
+    pub in_runs: bool,
+}
 
 impl Mesh {
     /// Commits the claim's settlements and heartbeats, and then takes jobs.
@@ -42,11 +50,17 @@ impl Mesh {
         let beats = heartbeat.into_iter().map(|beat| Ok((named(beat.lease, "heartbeat")?, beat)));
         let beats = beats.collect::<Result<Vec<_>>>()?;
 
+        let want = Want { queue, max, wait, slot: Slot { worker, lease_for }, in_runs: false };
+        let may_ride = max > 0 && with_successors.is_empty() && beats.is_empty() && Riders::can_take(&settlements);
+        if may_ride && !self.campaigns().feeds(queue) && !settlements.iter().any(Settlement::may_be_vote) {
+            match self.settle_and_take(settlements.clone(), &want).await {
+                // Any other error may have been a neighbour's. Settling twice does no harm.
+                Err(problem) if problem.code != Code::DatabaseUnavailable => {}
+                claimed => return claimed,
+            }
+        }
         let refused = self.write_all(settlements, with_successors, beats).await?;
-        let claimed = match max {
-            0 => Claimed::default(),
-            _ => self.take_for_worker(queue, max, wait, Slot { worker, lease_for }).await?,
-        };
+        let claimed = if max == 0 { Claimed::default() } else { self.take_for_worker(&want).await? };
         Ok(Claimed { refused, ..claimed })
     }
 
@@ -57,44 +71,57 @@ impl Mesh {
 
     /// Leases up to `max` jobs, waiting up to `wait` for the first. Dropping the call leaves no job leased.
     pub async fn take(&self, queue: &QueueName, max: usize, wait: Span, slot: Slot) -> Result<Vec<ClaimedJob>> {
-        self.lease(queue, max, wait, slot, false).await
+        self.ask(&Want { queue, max, wait, slot, in_runs: false }, None)?.await
     }
 
     /// As [`Self::take`], for a runner that works through what it gets in order. It may get several jobs of one group,
     /// oldest first, and the group then waits for all of them.
     pub async fn take_runs(&self, queue: &QueueName, max: usize, wait: Span, slot: Slot) -> Result<Vec<ClaimedJob>> {
-        self.lease(queue, max, wait, slot, true).await
+        self.ask(&Want { queue, max, wait, slot, in_runs: true }, None)?.await
     }
 
-    async fn lease(
+    /// Sends the results to the queue's actor with the claim, so that one commit can serve both.
+    async fn settle_and_take(&self, mut request: Vec<Settlement>, want: &Want<'_>) -> Result<Claimed> {
+        check_outcomes(&mut request)?;
+        let (leases, began) = (Vec::from_iter(request.iter().map(|done| done.lease)), Instant::now());
+        let (reply, verdicts) = oneshot::channel();
+        let jobs = self.ask(want, Some(Submit { request, reply: Some(reply) }))?;
+        let refused = lost(leases, self.answer_in_time(Duration::ZERO, verdicts).await?);
+        Ok(Claimed { refused, ..self.with_ballots(jobs.await?, want, began).await? })
+    }
+
+    /// Posts the claim now, and returns the wait for its jobs.
+    fn ask(
         &self,
-        queue: &QueueName,
-        max: usize,
-        wait: Span,
-        slot: Slot,
-        in_runs: bool,
-    ) -> Result<Vec<ClaimedJob>> {
-        let (wait, lease_for, arrived) = (bounded(wait), slot.lease_for, Instant::now());
+        want: &Want<'_>,
+        results: Option<Submit<Settle>>,
+    ) -> Result<impl Future<Output = Result<Vec<ClaimedJob>>>> {
+        let (wait, lease_for, arrived) = (bounded(want.wait), want.slot.lease_for, Instant::now());
         let (reply, answer) = oneshot::channel();
-        let max = max.clamp(1, limits::BATCH);
-        self.queues().tell(self, queue, Waiter { max, slot, in_runs, arrived, deadline: arrived + wait, reply })?;
-        let answer = self.in_time(wait, async { answer.await.or(Err(Problem::from(MailboxError::Down)))? });
-        let parcel = tokio::select! {
-            biased;
-            parcel = answer => parcel?,
-            () = self.closed(), if !wait.is_zero() => Parcel::default(),
-        };
-        match lease_for {
-            Some(lease_for) if parcel.is_from_buffer => self.open_for(parcel, lease_for).await,
-            _ => Ok(parcel.open()),
-        }
+        let (max, slot, in_runs) = (want.max.clamp(1, limits::BATCH), want.slot.clone(), want.in_runs);
+        let waiter = Waiter { max, slot, in_runs, arrived, deadline: arrived + wait, reply };
+        self.queues().tell(self, want.queue, Ask(waiter, results))?;
+        Ok(async move {
+            let parcel = tokio::select! {
+                biased;
+                parcel = self.answer_in_time(wait, answer) => parcel?,
+                () = self.closed(), if !wait.is_zero() => Parcel::default(),
+            };
+            match lease_for {
+                Some(lease_for) if parcel.is_from_buffer => Box::pin(self.open_for(parcel, lease_for)).await,
+                _ => Ok(parcel.open()),
+            }
+        })
+    }
+
+    /// For results that found no refill to ride with. If the writer refuses them, their claim sends them again.
+    pub(in crate::actors) fn settle_apart(&self, results: Submit<Settle>) {
+        self.0.settlements.tell(results).ok();
     }
 
     /// Ends leases, and says of each whether that was accepted. A repeat is accepted again.
     pub async fn settle(&self, mut settlements: Vec<Settlement>) -> Result<Vec<bool>> {
-        for settlement in &mut settlements {
-            settlement.outcome.make_storable().map_err(Problem::too_large)?;
-        }
+        check_outcomes(&mut settlements)?;
         if settlements.iter().any(Settlement::may_be_vote) {
             return Box::pin(self.settle_with_ballots(settlements)).await;
         }
@@ -158,18 +185,18 @@ impl Mesh {
         with_successors: Vec<(Lease, Complete)>,
         beats: Vec<(Lease, Heartbeat)>,
     ) -> Result<Vec<Refused>> {
-        let lost = |lease| Refused { lease, code: Refusal::LeaseLost };
         let settled = async {
             let leases = Vec::from_iter(settlements.iter().map(|settlement| settlement.lease));
-            let verdicts = leases.into_iter().zip(self.settle(settlements).await?);
-            Ok(Vec::from_iter(verdicts.filter(|(_, accepted)| !accepted).map(|(lease, _)| lost(lease))))
+            Ok(lost(leases, self.settle(settlements).await?))
         };
         if with_successors.is_empty() && beats.is_empty() {
             return settled.await;
         }
         let completed =
             stream::iter(with_successors).map(async |(lease, entry)| match self.complete(lease, entry).await {
-                Err(problem) if problem == Refusal::LeaseLost.into() => Ok(Some(lost(lease))),
+                Err(problem) if problem == Refusal::LeaseLost.into() => {
+                    Ok(Some(Refused { lease, code: Refusal::LeaseLost }))
+                }
                 done => done.map(|_| None),
             });
         let renewed = async {
@@ -194,6 +221,15 @@ impl Mesh {
         });
         Ok(renewed.collect())
     }
+}
+
+fn check_outcomes(settlements: &mut [Settlement]) -> Result<()> {
+    settlements.iter_mut().try_for_each(|settlement| settlement.outcome.make_storable()).map_err(Problem::too_large)
+}
+
+fn lost(leases: Vec<Lease>, accepted: Vec<bool>) -> Vec<Refused> {
+    let refused = leases.into_iter().zip(accepted).filter(|(_, is_accepted)| !is_accepted);
+    refused.map(|(lease, _)| Refused { lease, code: Refusal::LeaseLost }).collect()
 }
 
 fn named(lease: Option<Lease>, list: &str) -> Result<Lease> {

@@ -7,9 +7,10 @@ mod leases;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::leases::Want;
 use super::announcer::Announce;
 use super::campaigns::Campaigns;
 use super::keyring::Keyring;
@@ -25,7 +26,7 @@ use crate::api::{Code, Problem};
 use crate::config::{Config, Subtree};
 use crate::model::{Span, limits};
 use crate::store::{Result, Store};
-use crate::supervision::{Child, Mailbox, Supervisor};
+use crate::supervision::{Child, Mailbox, MailboxError, Supervisor};
 
 #[derive(Clone)]
 pub struct Mesh(Arc<Parts>);
@@ -153,6 +154,10 @@ impl Mesh {
         request: Vec<W::Item>,
     ) -> Result<Vec<W::Answer>> {
         self.in_time(time_to_write::<W>(&request), writer.commit(request)).await
+    }
+
+    async fn answer_in_time<T>(&self, extra: Duration, answer: oneshot::Receiver<Result<T>>) -> Result<T> {
+        self.in_time(extra, async { answer.await.or(Err(Problem::from(MailboxError::Down)))? }).await
     }
 
     /// A request can queue behind one that is stalled. It still gets its answer within the store's patience and `extra`.

@@ -6,6 +6,7 @@ mod demand;
 mod directory;
 mod parcel;
 mod refill;
+mod riders;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,9 +22,10 @@ pub use self::demand::Waiter;
 use self::directory::Address;
 pub use self::directory::Directory;
 pub use self::parcel::Parcel;
+pub use self::riders::{MOST_RIDING_BYTES, Riders};
 use super::Mesh;
 use super::writer::Submit;
-use super::writes::Enqueue;
+use super::writes::{Enqueue, Settle};
 use crate::api::Problem;
 use crate::model::{JobId, QueueName, QueueSettings, WorkerName};
 use crate::supervision::{Exit, MailboxError, Supervised};
@@ -43,6 +45,8 @@ pub struct Queue {
     /// None until read, and again after they have changed.
     settings: Option<QueueSettings>,
     demand: Demand,
+    /// What the waiting claims have finished. It goes with the next refill, or else to the writer.
+    results: Vec<Submit<Settle>>,
     buffer: Buffer,
     /// While a refill is in flight it has the cursor, and this collects what happens meanwhile.
     cursor: Cursor,
@@ -53,7 +57,10 @@ pub struct Queue {
     is_stopping: bool,
 }
 
-impl Message for Waiter {
+/// A claim, and the results that are to be committed before it is served.
+pub struct Ask(pub Waiter, pub Option<Submit<Settle>>);
+
+impl Message for Ask {
     type Result = ();
 }
 
@@ -92,6 +99,7 @@ impl Queue {
             address,
             settings: None,
             demand: Demand::default(),
+            results: Vec::new(),
             cursor: Cursor::START,
             search: refill::Search::new(),
             timer: None,
@@ -114,6 +122,14 @@ impl Queue {
         } else {
             self.refill_if_needed(ctx);
         }
+        if !self.search.is_in_flight || self.demand.is_empty() {
+            self.results.drain(..).for_each(|results| self.mesh.settle_apart(results));
+        }
+        self.publish();
+    }
+
+    /// Also called before claims are answered, so that `/status` never lags behind a reply.
+    fn publish(&self) {
         let gauges = &self.address.gauges;
         gauges.buffered.store(self.buffer.depth(), Relaxed);
         gauges.waiting.store(self.demand.len(), Relaxed);
@@ -128,7 +144,7 @@ impl Queue {
             && let Some(waiter) = self.demand.next()
         {
             let parcel = Parcel::new(&self.mesh, self.buffer.take(waiter.max), true);
-            self.address.gauges.buffered.store(self.buffer.depth(), Relaxed);
+            self.publish();
             waiter.answer(Ok(parcel));
         }
     }
@@ -195,10 +211,11 @@ impl Supervised for Queue {
     }
 }
 
-impl Handler<Waiter> for Queue {
+impl Handler<Ask> for Queue {
     type Result = ();
 
-    fn handle(&mut self, waiter: Waiter, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Ask(waiter, results): Ask, ctx: &mut Context<Self>) {
+        self.results.extend(results);
         if self.demand.len() >= MOST_WAITERS {
             return waiter.answer(Err(Problem::from(MailboxError::Full)));
         }

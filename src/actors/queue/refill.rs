@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 
-use super::{Cursor, Parcel, Queue};
+use super::{Cursor, Parcel, Queue, Riders};
 use crate::actors::writer::Submit;
 use crate::actors::writes::Enqueue;
-use crate::api::{Code, Enqueued, Problem};
+use crate::api::{Code, Problem};
 use crate::model::limits;
-use crate::store::{Refill, Refilled};
+use crate::store::{Leased, Refill, Refilled, Summary};
 
 /// Claims for this many jobs always fit in a refill.
 const LEAST_APPETITE: usize = 64;
@@ -124,36 +124,40 @@ impl Queue {
         };
         (self.search.is_in_flight, self.search.may_find) = (true, false);
 
-        let store = self.mesh.store().clone();
+        let riders = Riders { offer, results: mem::take(&mut self.results) };
+        let store = if riders.results.is_empty() { self.mesh.store().clone() } else { self.mesh.store().urgent() };
         let trip = async move {
-            let answer = store.refill(&request, offer.as_ref().map_or(&[], |offer| &offer.request)).await;
-            (Trip { request, cursor, began }, offer, answer)
+            let answer = store.refill(&request, riders.along()).await;
+            (Trip { request, cursor, began }, riders, answer)
         };
-        ctx.spawn(trip.into_actor(self).map(|(trip, offer, answer), queue, ctx| {
+        ctx.spawn(trip.into_actor(self).map(|(trip, riders, answer), queue, ctx| {
             queue.search.is_in_flight = false;
-            match (answer, offer) {
-                (Ok(refilled), None) => queue.refilled(trip, refilled, ctx),
-                (Ok(refilled), Some(offer)) => queue.refilled_with(offer, trip, refilled, ctx),
-                (Err(problem), offer) => queue.refill_failed(trip, offer, problem),
+            match answer {
+                Ok(refilled) => queue.refilled_with(riders, trip, refilled, ctx),
+                Err(problem) => queue.refill_failed(riders, trip, &problem),
             }
             queue.proceed(ctx);
         }));
     }
 
-    fn refilled_with(&mut self, offer: Submit<Enqueue>, trip: Trip, refilled: Refilled, ctx: &mut Context<Self>) {
-        let enqueued = Vec::from_iter(refilled.added.iter().map(|id| Enqueued { id: *id, duplicate: false }));
-        let are_all_taken = refilled.jobs.iter().map(|leased| leased.job.id).eq(refilled.added.iter().copied());
-        let had_news = self.search.may_find;
-        self.refilled(trip, refilled, ctx);
-        if are_all_taken && !had_news {
+    fn refilled_with(
+        &mut self,
+        riders: Riders,
+        trip: Trip,
+        Refilled { jobs, summary }: Refilled,
+        ctx: &mut Context<Self>,
+    ) {
+        let leased = || jobs.iter().map(|leased| &leased.job.id);
+        let is_offer_taken = summary.added.as_ref().is_some_and(|added| leased().eq(added));
+        let is_empty_again = is_offer_taken && !self.search.may_find;
+        self.refilled(trip, jobs, &summary, ctx);
+        if is_empty_again {
             (self.cursor, self.search.may_find) = (Cursor::END, false);
-        } else {
-            self.mesh.announce(offer.request.iter().zip(&enqueued));
         }
-        offer.answer(Ok(enqueued));
+        riders.arrived(&summary, is_offer_taken, &self.mesh);
     }
 
-    fn refilled(&mut self, trip: Trip, Refilled { jobs, summary, .. }: Refilled, ctx: &mut Context<Self>) {
+    fn refilled(&mut self, trip: Trip, jobs: Vec<Leased>, summary: &Summary, ctx: &mut Context<Self>) {
         let Trip { request, mut cursor, began } = trip;
         let now = Instant::now();
         if summary.rewound || cursor == Cursor::START {
@@ -183,11 +187,11 @@ impl Queue {
         self.demand.put_back(waiters.collect(), now);
         self.buffer.fill(jobs, began + request.hold);
         match &mut self.settings {
-            Some(settings) => (*settings, self.search.is_gated) = (summary.settings, summary.gated),
+            Some(settings) => (*settings, self.search.is_gated) = (summary.settings.clone(), summary.gated),
             // They changed while this was in flight, perhaps to a pause.
             None => self.buffer.give_back_all(),
         }
-        self.address.gauges.buffered.store(self.buffer.depth(), Relaxed);
+        self.publish();
         parcels.into_iter().for_each(|(parcel, waiter)| waiter.answer(Ok(parcel)));
 
         self.serve_from_buffer();
@@ -199,22 +203,20 @@ impl Queue {
         }
     }
 
-    fn refill_failed(&mut self, trip: Trip, offer: Option<Submit<Enqueue>>, problem: Problem) {
+    fn refill_failed(&mut self, riders: Riders, trip: Trip, problem: &Problem) {
         self.cursor = Cursor::START;
         if problem.code == Code::DatabaseUnavailable {
             self.mesh.node().lost_refill(trip.request.fences);
         }
         let waiters = self.demand.stop_serving();
-        match offer {
-            // The fault may be the producer's alone.
-            Some(offer) => {
-                self.demand.put_back(waiters, Instant::now());
-                offer.answer(Err(problem));
-            }
-            None => {
-                waiters.into_iter().for_each(|waiter| waiter.answer(Err(problem.clone())));
-                self.fail_due(&problem);
-            }
+        if riders.is_empty() {
+            waiters.into_iter().for_each(|waiter| waiter.answer(Err(problem.clone())));
+            self.fail_due(problem);
+        } else {
+            // The fault may be one rider's alone, so the claims get another try.
+            self.demand.put_back(waiters, Instant::now());
+            self.search.may_find = true;
+            riders.refuse(problem);
         }
     }
 
