@@ -101,6 +101,7 @@ $$;
 create function workmesh.roll_up_moves(p_limit int) returns bigint language plpgsql as $$
 declare
     v_rolled bigint;
+    v_summed workmesh.moves[];
 begin
     if not pg_try_advisory_xact_lock(hashtext('workmesh.roll_up_moves')) then
         return 0;
@@ -120,7 +121,10 @@ begin
         select distinct queue from summed where (select name from workmesh.queues where name = queue) is null
         order by queue on conflict do nothing
     )
-    select count(*) into v_rolled from taken;
+    select count(*), array(select summed::workmesh.moves from summed) into v_rolled, v_summed from taken;
+    if v_rolled > 0 then
+        perform workmesh.record_activity(v_summed);
+    end if;
     return v_rolled;
 end $$;
 
@@ -139,6 +143,7 @@ begin
     end if;
     delete from workmesh.queues where name = p_queue and fixed = '{}' and suggested = '{}';
     update workmesh.queues set patched = '{}' where name = p_queue;
+    delete from workmesh.activity where queue = p_queue;
     delete from workmesh.gates where queue = p_queue;
     delete from workmesh.starts where queue = p_queue;
     delete from workmesh.workers where queue = p_queue;

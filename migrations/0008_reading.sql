@@ -73,6 +73,7 @@ declare
     v_queue text := p_filter ->> 'queue';
     v_state workmesh.state := p_filter ->> 'state';
     v_error text := p_filter ->> 'error';
+    v_error_kind text := p_filter ->> 'error_kind';
     v_search text := p_filter ->> 'search';
     v_key text := p_filter ->> 'key';
     v_group text := p_filter ->> 'group';
@@ -83,6 +84,7 @@ begin
         where id = any (p_ids) and (v_queue is null or queue = v_queue) and (v_state is null or state = v_state)
             and (v_key is null or key = v_key) and (v_group is null or "group" = v_group)
             and (v_error is null or strpos(error, v_error) > 0)
+            and (v_error_kind is null or workmesh.error_kind(error) = v_error_kind)
             and (v_search is null or strpos(payload, v_search) > 0 or strpos(result, v_search) > 0
                 or strpos(error, v_search) > 0)
             and (v_parent is null or (select true from workmesh.edges where parent_id = v_parent and child_id = job.id)));

@@ -14,6 +14,8 @@ pub enum Chore {
     Linker,
     /// Folds the moves into totals, which keeps counting cheap.
     Tally,
+    /// Folds the older part of the charts into coarser buckets.
+    Chronicle,
     /// Deletes the finished jobs that are past their queue's retention.
     Retention,
     /// Forgets nodes and workers that have long been silent.
@@ -30,6 +32,7 @@ impl Chore {
             Self::Promoter => ("promoter", Duration::from_millis(100)),
             Self::Linker => ("linker", Duration::from_millis(250)),
             Self::Tally => ("tally", Duration::from_millis(500)),
+            Self::Chronicle => ("chronicle", Duration::from_secs(30)),
             Self::Retention => ("retention", Duration::from_secs(1)),
             Self::Roster => ("roster", Duration::from_secs(600)),
             Self::Redrive => ("sqs-redrive", Duration::from_millis(500)),
@@ -52,6 +55,7 @@ impl Upkeep for Doing {
             Chore::Promoter => store.promote_due(Self::BATCH).await?,
             Chore::Linker => store.check_parents(Self::BATCH).await?,
             Chore::Tally => store.roll_up_moves(Self::BATCH).await?,
+            Chore::Chronicle => store.fold_activity(Self::BATCH).await?,
             Chore::Retention => store.prune(Self::BATCH).await?,
             Chore::Roster => store.forget_the_silent().await.map(|()| 0)?,
             Chore::Redrive => store.sqs_redrive(Self::BATCH).await?,

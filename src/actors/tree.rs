@@ -31,7 +31,7 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
     let pipelines = Supervisor::new("pipelines", Policy { strategy: Strategy::OneForOne, ..each })
         .with(mesh.pipelines().supervisors(mesh, each));
 
-    let chores = [Chore::Promoter, Chore::Linker, Chore::Tally, Chore::Retention, Chore::Roster];
+    let chores = [Chore::Promoter, Chore::Linker, Chore::Tally, Chore::Chronicle, Chore::Retention, Chore::Roster];
     let upkeep = supervisor("upkeep", Subtree::Upkeep)
         .with([Reaper::child(mesh), Scheduler::child(mesh)])
         .with(chores.map(|chore| chore.child(mesh)))

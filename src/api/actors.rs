@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -19,6 +20,7 @@ pub struct ActorReport {
     pub strategy: Option<Strategy>,
     pub restarts: u64,
     pub last_exit: Option<String>,
+    pub last_exit_at: Option<Timestamp>,
     pub mailbox: MailboxReport,
 }
 

@@ -75,6 +75,9 @@ pub struct JobFilter {
     /// Text that the error contains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// A kind of error, as the dashboard's failures page groups them and names them in its links.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_kind: Option<String>,
     /// Text that the payload, result or error contains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<String>,
@@ -88,6 +91,13 @@ pub struct JobFilter {
     /// The jobs that come after this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub children_of: Option<JobId>,
+}
+
+impl JobFilter {
+    /// Whether it asks for nothing else, so that an index alone answers it.
+    pub fn is_by_queue_and_state(&self) -> bool {
+        *self == Self { queue: self.queue.clone(), state: self.state, ..Self::default() }
+    }
 }
 
 /// Which page of a list to read. In a query string it stands beside a [`JobFilter`].

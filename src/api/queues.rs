@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{QueueName, QueueSettings};
+use crate::model::{JobState, QueueName, QueueSettings};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Queue {
@@ -32,6 +32,20 @@ pub struct Counts {
     pub completed: i64,
     pub failed: i64,
     pub cancelled: i64,
+}
+
+impl Counts {
+    pub fn of(&self, state: JobState) -> i64 {
+        match state {
+            JobState::Scheduled => self.scheduled,
+            JobState::Blocked => self.blocked,
+            JobState::Ready => self.ready,
+            JobState::Running => self.running,
+            JobState::Completed => self.completed,
+            JobState::Failed => self.failed,
+            JobState::Cancelled => self.cancelled,
+        }
+    }
 }
 
 /// What one node holds in memory. Applications add fields of their own.

@@ -5,6 +5,7 @@ mod campaigns;
 mod check;
 mod completions;
 mod connection;
+mod demo;
 #[cfg(feature = "triage")]
 mod discover;
 mod duplicates;
@@ -56,6 +57,7 @@ enum Command {
     Schedules(schedules::Args),
     Status(status::Args),
     Bench(bench::Args),
+    Demo(demo::Args),
     /// Sharded sequence search with NCBI BLAST+
     #[command(subcommand)]
     Blast(crate::apps::blast::BlastCommand),
@@ -88,6 +90,7 @@ impl Command {
             Self::Bench(args) => bench::run(args).await,
             Self::Blast(command) => command.run(),
             Self::Shard(args) => args.run().await,
+            Self::Demo(args) => demo::run(args).await,
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -1,7 +1,9 @@
 //! HTTP. A handler parses, makes one call and shapes the reply.
 
 mod auth;
+pub mod dashboard;
 mod extract;
+mod metrics;
 mod openapi;
 mod probes;
 mod problem;
@@ -36,7 +38,16 @@ pub type StatusFields = Arc<dyn Fn(&mut serde_json::Map<String, serde_json::Valu
 
 /// The core's routes. The busiest come first, since they are matched in order.
 pub fn routes() -> Vec<Route> {
-    [sqs::routes(), v1::routes(), probes::routes(), auth::routes(), openapi::routes()].concat()
+    [
+        sqs::routes(),
+        v1::routes(),
+        probes::routes(),
+        auth::routes(),
+        openapi::routes(),
+        metrics::routes(),
+        dashboard::routes(),
+    ]
+    .concat()
 }
 
 /// Serves until its handle is told to stop.
@@ -52,10 +63,12 @@ pub fn serve(
     let auth = Data::new(Auth::new(config, mesh.clone()));
     let (mesh, status_fields) = (Data::new(mesh), Data::new(status_fields));
     let document = Data::new(openapi::Document(document(&routes)));
+    let dashboard = Data::new(dashboard::Dashboard::default());
     let app = move || {
         App::new()
             .app_data(mesh.clone())
             .app_data(auth.clone())
+            .app_data(dashboard.clone())
             .app_data(document.clone())
             .app_data(status_fields.clone())
             .configure(|app| mount(&routes, app))

@@ -3,6 +3,7 @@
 //! The rules for jobs are SQL functions, in `migrations/`. Each method of [`Store`] is one statement, and so one
 //! transaction and one round trip, and relies on nothing that a connection remembers.
 
+mod activity;
 mod campaigns;
 pub mod cluster;
 mod connection;
@@ -24,11 +25,13 @@ mod schedules;
 mod settle;
 mod silence;
 pub mod sqs;
+mod summaries;
 pub mod target;
 mod tokens;
 mod turns;
 mod upkeep;
 
+pub use activity::{Activity, Flow, Moved, Window};
 pub use control::Action;
 pub use enqueue::Arrival;
 pub use files::{Binding, NewFile};
@@ -39,6 +42,7 @@ pub use param::{Param, PgType};
 pub use pool::Store;
 pub use refill::{Along, Leased, Refill, Refilled, Slot, Summary};
 pub use settle::Verdict;
+pub use summaries::{Failures, Group, OpenTransaction, Workflow};
 pub use tokens::Credentials;
 pub use upkeep::{NodeId, Reaped};
 

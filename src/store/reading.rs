@@ -50,11 +50,16 @@ impl Store {
     }
 
     pub async fn list(&self, filter: &JobFilter, query: &JobQuery) -> Result<JobPage> {
+        self.list_within(filter, query, SEARCH_TIME).await
+    }
+
+    /// As [`Self::list`], for a caller that sets how long rare matches are looked for.
+    pub async fn list_within(&self, filter: &JobFilter, query: &JobQuery, time: Duration) -> Result<JobPage> {
         let limit = query.limit.unwrap_or(100).min(limits::PAGE);
         if limit == 0 {
             return Err(Problem::invalid("limit must be at least 1"));
         }
-        let (ids, mut next_cursor) = self.find(filter, query.cursor, query.order, limit).await?;
+        let (ids, mut next_cursor) = self.find_within(filter, query.cursor, query.order, limit, time).await?;
         let jobs = self.describe(&ids).await?;
         if jobs.len() < ids.len() {
             next_cursor = Some(ids[jobs.len() - 1]);
@@ -67,12 +72,22 @@ impl Store {
     pub async fn find(
         &self,
         filter: &JobFilter,
-        mut cursor: Option<JobId>,
+        cursor: Option<JobId>,
         order: Order,
         limit: usize,
     ) -> Result<(Vec<JobId>, Option<JobId>)> {
+        self.find_within(filter, cursor, order, limit, SEARCH_TIME).await
+    }
+
+    async fn find_within(
+        &self,
+        filter: &JobFilter,
+        mut cursor: Option<JobId>,
+        order: Order,
+        limit: usize,
+        time: Duration,
+    ) -> Result<(Vec<JobId>, Option<JobId>)> {
         let JobFilter { queue, state, parents_of, children_of, .. } = filter;
-        let is_all_indexed = *filter == JobFilter { queue: queue.clone(), state: *state, ..JobFilter::default() };
         let (state, is_newest) = (state.map(|state| state.to_string()), order == Order::Newest);
         let (began, mut step, mut found) = (Instant::now(), limit + 1, Vec::new());
         loop {
@@ -88,7 +103,7 @@ impl Store {
             ];
             let mut ids: Vec<JobId> = self.value(sql, &params).await?;
             cursor = ids.get(step - 1).copied();
-            if !is_all_indexed {
+            if !filter.is_by_queue_and_state() {
                 let sql = "select workmesh.filter_ids($1, $2::jsonb)";
                 let kept: Vec<JobId> = self.value(sql, &[&ids, &Json::of(filter)]).await?;
                 let kept = BTreeSet::from_iter(kept);
@@ -99,7 +114,7 @@ impl Store {
                 found.truncate(limit);
                 cursor = found.last().copied();
             }
-            if found.len() == limit || cursor.is_none() || began.elapsed() > SEARCH_TIME {
+            if found.len() == limit || cursor.is_none() || began.elapsed() > time {
                 return Ok((found, cursor));
             }
             step = SEARCH_STEP.min(step * 4).max(step);

@@ -56,6 +56,7 @@ impl Supervisor {
 }
 
 fn report(child: &Child, parent: Option<&Supervisor>) -> ActorReport {
+    let (last_exit, last_exit_at) = child.vitals.last_exit().unzip();
     ActorReport {
         name: child.name.to_string(),
         parent: parent.map(|parent| parent.name.to_string()),
@@ -63,7 +64,8 @@ fn report(child: &Child, parent: Option<&Supervisor>) -> ActorReport {
         restart: child.restart.or(parent.map(|parent| parent.policy.restart)).unwrap_or(Restart::Permanent),
         strategy: child.subtree.as_ref().map(|subtree| subtree.policy.strategy),
         restarts: child.vitals.restarts.load(Relaxed),
-        last_exit: child.vitals.last_exit(),
+        last_exit,
+        last_exit_at,
         mailbox: child.vitals.mailbox(),
     }
 }

@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use futures_util::task::AtomicWaker;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -15,7 +16,7 @@ pub struct Vitals {
     born: Instant,
     capacity: usize,
     state: Mutex<ActorState>,
-    last_exit: Mutex<Option<String>>,
+    last_exit: Mutex<Option<(String, Timestamp)>>,
     pub(super) restarts: AtomicU64,
     pub(super) depth: AtomicUsize,
     pub(super) handled: AtomicU64,
@@ -92,12 +93,12 @@ impl Vitals {
         *self.state.lock() = state;
     }
 
-    pub(super) fn last_exit(&self) -> Option<String> {
+    pub(super) fn last_exit(&self) -> Option<(String, Timestamp)> {
         self.last_exit.lock().clone()
     }
 
     pub(super) fn set_last_exit(&self, reason: String) {
-        *self.last_exit.lock() = Some(reason);
+        *self.last_exit.lock() = Some((reason, Timestamp::now()));
     }
 
     /// Returns once the actor has had a turn. It bypasses the mailbox, so a full one is no false alarm.

@@ -31,6 +31,9 @@ fn example(path: &str) -> String {
 #[tokio::test]
 async fn every_route_is_closed_unless_it_is_listed_here() {
     let open = ["GET /healthz", "GET /readyz", "GET /openapi.json", "GET /sign-in", "POST /sign-in", "POST /sign-out"];
+    let open =
+        [&open[..], &["GET /docs", "GET /assets/dashboard.css", "GET /assets/dashboard.js", "GET /assets/icon.svg"]]
+            .concat();
     // These check a signature instead of a token, as tests/sqs/test_keys.py shows.
     let open = [&open[..], &["POST /", r"POST /{account:\d{12}}/{name}"]].concat();
     let server = closed_server().await;

@@ -8,6 +8,7 @@ mod bad_input;
 mod campaigns;
 mod cli;
 mod clients;
+mod dashboard;
 mod database_tls;
 mod deploy;
 mod faults;

@@ -98,7 +98,7 @@ struct Filter {
 
 impl From<Filter> for JobFilter {
     fn from(Filter { queue, state, error, search, key, group, parents_of, children_of }: Filter) -> Self {
-        Self { queue, state, error, search, key, group, parents_of, children_of }
+        Self { queue, state, error, error_kind: None, search, key, group, parents_of, children_of }
     }
 }
 

@@ -60,7 +60,12 @@ pub async fn guard(rule: Rule, request: ServiceRequest, next: Next<BoxBody>) -> 
         }
         Access::Needs(scope) => scope,
     };
-    let caller = match auth.identify(request.request()).await {
+    let identified = if scope == Scope::Read && auth.is_open() && origin::is_followed_link(request.request()) {
+        origin::check_host_is_local(request.headers()).map(|()| Caller::LOCAL)
+    } else {
+        auth.identify(request.request()).await
+    };
+    let caller = match identified {
         Ok(caller) => caller,
         Err(problem) if problem.code == Code::Unauthorized && sign_in::wants_page(request.request()) => {
             let page = sign_in::page(&request.uri().to_string(), None);

@@ -7,7 +7,6 @@ mod public;
 mod sign_in;
 
 use actix_web::HttpRequest;
-use actix_web::http::Method;
 use actix_web::http::header::{self, HeaderMap};
 
 pub use self::caller::Caller;
@@ -52,7 +51,7 @@ impl Auth {
             return Err(unauthorized("this server needs a token: send `Authorization: Bearer TOKEN`"));
         };
         // A browser sends the cookie whichever page asks. A link may be followed from anywhere.
-        if request.method() != Method::GET || text(headers, "sec-fetch-mode") != Some("navigate") {
+        if !origin::is_followed_link(request) {
             origin::check_is_own_page(headers)?;
         }
         let holder = self.mesh.keyring().find(|known| known.session(self.session_digest(session))).await?;

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use actix_web::HttpRequest;
+use actix_web::http::Method;
 use actix_web::http::header::{self, HeaderMap};
 
 use super::text;
@@ -11,11 +13,20 @@ use crate::http::Result;
 /// Without a token the server is on loopback, where the one stranger is a web page open in the user's browser. Such a
 /// page can send requests across sites, or point a name of its own at 127.0.0.1.
 pub fn check_is_local(headers: &HeaderMap) -> Result<()> {
+    check_host_is_local(headers).and_then(|()| check_is_own_page(headers))
+}
+
+pub fn check_host_is_local(headers: &HeaderMap) -> Result<()> {
     if !text(headers, header::HOST).is_none_or(is_loopback) {
         let detail = "without a token this server answers only to localhost and loopback addresses: set WORKMESH_TOKEN";
         return Err(Problem::new(Code::Forbidden, detail));
     }
-    check_is_own_page(headers)
+    Ok(())
+}
+
+/// The browser is going to show the answer to its user, and not to the page that the link was on.
+pub fn is_followed_link(request: &HttpRequest) -> bool {
+    request.method() == Method::GET && text(request.headers(), "sec-fetch-mode") == Some("navigate")
 }
 
 /// The browser's own verdict comes first, because a proxy may have rewritten `Host`.

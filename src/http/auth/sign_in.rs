@@ -1,15 +1,17 @@
 //! Trading a token for a session, so that the browser never keeps the token.
 
-use actix_web::http::Method;
-use actix_web::http::header::{self, HeaderMap};
+use actix_web::http::header::{self, HeaderMap, HeaderValue};
+use actix_web::http::{Method, StatusCode};
 use actix_web::web::{Data, Form};
 use actix_web::{HttpRequest, HttpResponse};
+use maud::html;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::{Auth, Caller, origin, text};
 use crate::api::Code;
-use crate::http::{Access, Query, Result, Route};
+use crate::http::dashboard::parts::widgets::card;
+use crate::http::{Access, Query, Result, Route, dashboard};
 use crate::model::{Scope, Span, random_secret};
 
 const COOKIE: &str = "workmesh_session";
@@ -35,15 +37,21 @@ pub fn wants_page(request: &HttpRequest) -> bool {
 
 /// The form, which leads on to `next`.
 pub fn page(next: &str, complaint: Option<&'static str>) -> HttpResponse {
-    let html = include_str!("sign_in.html")
-        .replace("{complaint}", complaint.unwrap_or_default())
-        .replace("{next}", &utf8_percent_encode(next, NON_ALPHANUMERIC).to_string());
-    let policy = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
-    HttpResponse::Unauthorized()
-        .insert_header((header::WWW_AUTHENTICATE, "Bearer"))
-        .insert_header((header::CONTENT_SECURITY_POLICY, policy))
-        .content_type("text/html; charset=utf-8")
-        .body(html)
+    let form = html! {
+        form.fields method="post" action={ "/sign-in?next=" (utf8_percent_encode(next, NON_ALPHANUMERIC)) } {
+            label { span { "Token" } input name="token" type="password" autocomplete="current-password" required autofocus; }
+            @if let Some(complaint) = complaint { p.refusal role="alert" { (complaint) } }
+            button.accent { "Sign in" }
+            p.note {
+                "Use the server's " code { "WORKMESH_TOKEN" } ", or a token from " code { "workmesh tokens create" }
+                " with the scope read or admin."
+            }
+        }
+    };
+    let page = dashboard::standalone("Sign in", html! {}, html! { div.sign-in { (card("Sign in", "", form)) } });
+    let mut response = dashboard::respond(StatusCode::UNAUTHORIZED, page);
+    response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    response
 }
 
 #[derive(Deserialize)]

@@ -1,0 +1,94 @@
+//! What can be done to a queue.
+
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use crate::api::Queue;
+use crate::http::dashboard::parts::action::{Action, Kind, field, popup};
+use crate::http::dashboard::parts::format::counted;
+use crate::http::dashboard::parts::widgets::Tone;
+use crate::model::{JobState, QueueName, Scope, Span};
+
+/// A label, the setting, whether it is a duration, and what leaving it blank means.
+const SETTINGS: [(&str, &str, bool, &str); 14] = [
+    ("Lease", "lease_for", true, "default"),
+    ("Timeout", "timeout", true, "none"),
+    ("Attempts", "max_attempts", false, "default"),
+    ("Retention", "retention", true, "default"),
+    ("Backoff from", "backoff.min", true, "default"),
+    ("Backoff up to", "backoff.max", true, "default"),
+    ("Concurrency", "concurrency", false, "no limit"),
+    ("Concurrency of a group", "group_concurrency", false, "no limit"),
+    ("Rate limit", "rate.limit", false, "no limit"),
+    ("…per", "rate.per", true, "such as 1m"),
+    ("Buffer threshold", "buffer.threshold", false, "no buffer"),
+    ("Buffer amount", "buffer.amount", false, "no buffer"),
+    ("Key window", "key_window", true, "none"),
+    ("Depth limit", "max_depth", false, "no limit"),
+];
+
+pub fn pause(queue: &Queue) -> Markup {
+    let (name, is_paused) = (&queue.name, queue.settings.paused == Some(true));
+    let (label, done) = if is_paused { ("Resume", "Resumed") } else { ("Pause", "Paused") };
+    let action = Action::new(label, format!("PATCH /v1/queues/{name}"), format!("{done} {name}."));
+    html! { @if !is_fixed(queue, "paused") { (action.body(json!({"paused": !is_paused}))) } }
+}
+
+pub fn settings(queue: &Queue) -> Markup {
+    let values = json!(queue.settings);
+    let fields = html! {
+        @for (label, name, is_duration, hint) in SETTINGS {
+            @let value = name.split('.').fold(&values, |value, part| &value[part]);
+            (field(label, name, if is_duration { Kind::Text } else { Kind::Json }, &written(value, is_duration), hint,
+                is_fixed(queue, name)))
+        }
+        p.note { "Only what you change is saved. A greyed setting belongs to the config file." }
+    };
+    let save =
+        Action::new("Save", format!("PATCH /v1/queues/{}", queue.name), "Saved the settings.").tone(Tone::Accent);
+    popup("settings", "Settings", Tone::Plain, &save, fields)
+}
+
+fn written(value: &Value, is_duration: bool) -> String {
+    match value.as_f64().map(Span::try_from_secs) {
+        None => String::new(),
+        Some(Ok(span)) if is_duration => span.to_string(),
+        Some(_) => value.to_string(),
+    }
+}
+
+fn is_fixed(queue: &Queue, name: &str) -> bool {
+    queue.fixed.iter().any(|fixed| name.split('.').next() == Some(fixed))
+}
+
+pub fn delete(queue: &Queue) -> Action {
+    let (name, jobs) = (&queue.name, JobState::ALL.map(|state| queue.counts.of(state)).iter().sum::<i64>());
+    Action::new("Delete queue", format!("DELETE /v1/queues/{name}?force=true"), format!("Deleted {name}."))
+        .confirm(format!("Delete the queue {name} and its {}? This cannot be undone.", counted(jobs, "job")))
+        .tone(Tone::Bad)
+        .then("/queues")
+}
+
+pub fn enqueue(queue: &QueueName) -> Markup {
+    let options = html! {
+        (field("Priority", "priority", Kind::Json, "", "0", false))
+        (field("Delay", "delay", Kind::Text, "", "such as 90s", false))
+        (field("Key", "key", Kind::Text, "", "none", false))
+        (field("Group", "group", Kind::Text, "", "none", false))
+    };
+    job_form("Enqueue a job", queue.as_str(), options)
+}
+
+/// The request's path needs a queue, and the job's own `queue` overrides it.
+pub fn first_job() -> Markup {
+    job_form("Enqueue a job", "default", field("Queue", "queue", Kind::Text, "", "default", false))
+}
+
+fn job_form(title: &str, queue: &str, options: Markup) -> Markup {
+    let action = Action::new("Enqueue", format!("POST /v1/queues/{queue}/jobs"), "Enqueued job {id}.");
+    let fields = html! {
+        label.whole { span { "Payload, as JSON" } textarea name="payload" rows="6" required spellcheck="false" data-json { "{}" } }
+        (options)
+    };
+    popup("enqueue", title, Tone::Accent, &action.needs(Scope::Produce).tone(Tone::Accent).then("/jobs/{id}"), fields)
+}

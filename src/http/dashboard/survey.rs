@@ -1,0 +1,85 @@
+//! One look at every queue, every node and the database. Most pages and the metrics start from it.
+
+use crate::actors::Mesh;
+use crate::api::{Counts, Node, Queue};
+use crate::http::Result;
+use crate::model::{JobState, QueueName};
+use crate::store::{Flow, OpenTransaction};
+
+/// A wait shorter than this is no backlog.
+const BACKLOG_SECONDS: f64 = 5.0;
+
+pub struct Survey {
+    /// By name.
+    pub queues: Vec<Surveyed>,
+    pub nodes: Vec<Node>,
+    pub oldest_transaction: Option<OpenTransaction>,
+}
+
+pub struct Surveyed {
+    pub queue: Queue,
+    pub flow: Flow,
+}
+
+impl Survey {
+    pub async fn take(mesh: &Mesh) -> Result<Self> {
+        let store = mesh.store();
+        let queues = store.queues().await?;
+        let with_work = Vec::from_iter(queues.iter().filter(|queue| queue.counts.ready > 0).map(|queue| &queue.name));
+        let mut flows = store.flows(&with_work).await?;
+        let surveyed = |queue: Queue| Surveyed { flow: flows.remove(&queue.name).unwrap_or_default(), queue };
+        Ok(Self {
+            queues: queues.into_iter().map(surveyed).collect(),
+            nodes: store.nodes().await?,
+            oldest_transaction: store.oldest_transaction().await?,
+        })
+    }
+
+    pub fn queue(&self, name: &QueueName) -> Option<&Surveyed> {
+        self.queues.binary_search_by_key(&name, |found| &found.queue.name).ok().map(|place| &self.queues[place])
+    }
+
+    /// A node that has come back under the same name is missed no longer.
+    pub fn silent_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| !self.nodes.iter().any(|other| other.alive && other.name == node.name))
+    }
+
+    /// In one queue, or in all.
+    pub fn count(&self, queue: Option<&QueueName>, state: JobState) -> i64 {
+        let chosen = self.queues.iter().filter(|found| queue.is_none_or(|name| *name == found.queue.name));
+        chosen.map(|found| found.queue.counts.of(state)).sum()
+    }
+}
+
+impl Surveyed {
+    pub fn name(&self) -> &QueueName {
+        &self.queue.name
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.queue.counts
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.queue.settings.paused == Some(true)
+    }
+
+    /// A queue that is at a limit asks no worker in vain, and one with long jobs hears no claims while they run.
+    pub fn is_served(&self) -> bool {
+        self.flow.workers > 0 || self.counts().running > 0 || self.flow.recent.started > 0.0
+    }
+
+    pub fn lacks_workers(&self) -> bool {
+        self.counts().ready > 0 && !self.is_paused() && !self.is_served()
+    }
+
+    /// For how long work has been waiting, if it is being worked on and yet piles up.
+    pub fn backlog(&self) -> Option<f64> {
+        self.flow.oldest.filter(|oldest| *oldest >= BACKLOG_SECONDS && self.is_served() && !self.is_paused())
+    }
+
+    /// Jobs completed a second.
+    pub fn throughput(&self) -> f64 {
+        self.flow.recent.rate(self.flow.recent.completed)
+    }
+}

@@ -1,0 +1,4 @@
+mod jobs;
+mod live;
+mod mesh;
+mod safety;
