@@ -18,7 +18,8 @@ groups:
       - alert: WorkmeshQueueHasNoWorkers
         expr: |
           max by (queue) (workmesh_jobs{state="ready"}) > 0
-            unless max by (queue) (workmesh_jobs{state="running"}) > 0
+            unless max by (queue) (workmesh_jobs{state="running"})
+              > (sum by (queue) (workmesh_queue_buffered_jobs) or 0 * max by (queue) (workmesh_jobs))
             unless max by (queue) (workmesh_queue_workers) > 0
             unless max by (queue) (workmesh_queue_paused) > 0
         for: 5m

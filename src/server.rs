@@ -72,7 +72,11 @@ impl Plan {
 
     /// Serves until SIGTERM or SIGINT. Fails if the root supervisor gives up.
     pub async fn serve(self) -> anyhow::Result<()> {
-        let mut stop_signal = pin!(stop_signal()?);
+        self.serve_until(stop_signal()?).await
+    }
+
+    pub async fn serve_until(self, stop_signal: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let mut stop_signal = pin!(stop_signal);
         let address = self.address()?;
         allow_many_files();
         let root = Supervisor::new("root", self.config.supervision.policy(Subtree::Root));
@@ -138,7 +142,8 @@ impl Plan {
 
         let (of_apps, own) = (apps.clone(), mesh.clone());
         let status_fields = Arc::new(move |fields: &mut _| of_apps.iter().for_each(|app| app.status(&own, fields)));
-        let server = http::serve(listener, config, mesh.clone(), self.routes(), status_fields)?;
+        let panels = apps.iter().flat_map(|app| app.panels()).collect();
+        let server = http::serve(listener, config, mesh.clone(), self.routes(), status_fields, panels)?;
         *started = Some((mesh, server.handle()));
         let server = actix::spawn(server);
         println!("listening on {}://{address}", if config.tls.is_some() { "https" } else { "http" });
@@ -178,7 +183,7 @@ pub fn allow_many_files() {
     }
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

@@ -4,6 +4,7 @@ use crate::actors::Mesh;
 use crate::actors::pipeline::Catalog;
 use crate::config::Config;
 use crate::http::Route;
+use crate::http::dashboard::Panel;
 use crate::store::Migration;
 use crate::supervision::Child;
 
@@ -26,6 +27,11 @@ pub trait App: Send + Sync {
     fn offer_stages(&self, _catalog: &mut Catalog) {}
 
     fn routes(&self) -> Vec<Route> {
+        Vec::new()
+    }
+
+    /// Its cards in the dashboard.
+    fn panels(&self) -> Vec<Panel> {
         Vec::new()
     }
 

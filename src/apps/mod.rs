@@ -10,7 +10,7 @@ pub use app::App;
 
 pub fn all() -> Vec<Box<dyn App>> {
     vec![
-        Box::new(blast::Blast),
+        Box::new(blast::Blast::default()),
         Box::new(nice::Nice::default()),
         #[cfg(feature = "triage")]
         Box::new(triage::Triage::default()),

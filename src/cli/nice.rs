@@ -81,7 +81,7 @@ impl Work {
     }
 }
 
-fn attempt(job: &Assignment, mode: Mode, json: bool) -> Report {
+pub(super) fn attempt(job: &Assignment, mode: Mode, json: bool) -> Report {
     let task = match job.payload.parse().map_err(|error| error.to_string()).and_then(|field| Task::of(&field)) {
         Ok(task) => task,
         Err(fault) => return Report::give_up(fault),

@@ -31,10 +31,12 @@ async fn metrics(mesh: Data<Mesh>) -> HttpResponse {
     scrape.set("database_up", "Whether the database answered this scrape.", u8::from(shared.is_ok()));
     if let Ok((survey, moved)) = shared {
         scrape.queues(&survey, &moved);
+        scrape.campaigns(&survey);
         scrape.cluster(&survey);
     }
     scrape.node(&mesh);
     scrape.actors(&mesh);
+    scrape.stages(&mesh);
     let text = TextEncoder::new().encode_to_string(&scrape.0.gather()).expect("every family has a name and a sample");
     HttpResponse::Ok().content_type(TEXT_FORMAT).body(text)
 }
@@ -94,6 +96,20 @@ impl Scrape {
         }
     }
 
+    fn campaigns(&self, survey: &Survey) {
+        let fields = self.gauge("campaign_fields", "Fields of a pass, by state.", &["campaign", "queue", "state"]);
+        let passes =
+            survey.campaigns.iter().flat_map(|campaign| campaign.passes.iter().map(move |pass| (campaign, pass)));
+        for (campaign, pass) in passes.take(MOST_QUEUES) {
+            let (settled, disputed) = (pass.settled as f64, pass.disputed as f64);
+            for (state, count) in
+                [("open", pass.fields.as_f64() - settled - disputed), ("settled", settled), ("disputed", disputed)]
+            {
+                fields.with_label_values(&[&campaign.name.to_string(), pass.queue.as_str(), state]).add(count);
+            }
+        }
+    }
+
     fn cluster(&self, survey: &Survey) {
         self.set("queues", "Queues that exist.", survey.queues.len() as f64);
         let nodes = self.gauge("nodes", "Nodes on this database.", &["state"]);
@@ -121,13 +137,12 @@ impl Scrape {
 
         let pool = mesh.store().pool_state();
         let connections = self.gauge("pool_connections", "Connections to the database.", &["state"]);
-        connections.with_label_values(&["idle"]).set(pool.idle_connections.into());
-        connections.with_label_values(&["busy"]).set(pool.connections.saturating_sub(pool.idle_connections).into());
-        let statistics = pool.statistics;
+        connections.with_label_values(&["idle"]).set(pool.idle.into());
+        connections.with_label_values(&["busy"]).set(pool.open.saturating_sub(pool.idle).into());
         for (name, help, total) in [
-            ("pool_checkouts_total", "Connections handed out.", (statistics.get_direct + statistics.get_waited) as f64),
-            ("pool_wait_seconds_total", "Time spent waiting for a connection.", statistics.get_wait_time.as_secs_f64()),
-            ("pool_timeouts_total", "Waits for a connection that ran out.", statistics.get_timed_out as f64),
+            ("pool_checkouts_total", "Connections handed out.", pool.checkouts as f64),
+            ("pool_wait_seconds_total", "Time spent waiting for a connection.", pool.waited.as_secs_f64()),
+            ("pool_timeouts_total", "Waits for a connection that ran out.", pool.refused as f64),
         ] {
             self.counter(name, help, &[]).with_label_values::<&str>(&[]).inc_by(total);
         }
@@ -169,6 +184,27 @@ impl Scrape {
             let times = [mailbox.wait_ns, mailbox.busy_ns, mailbox.blocked_ns].map(|nanos| nanos as f64 / 1e9);
             for (counter, total) in counters.iter().zip(counts.into_iter().chain(times)) {
                 counter.with_label_values(&name).inc_by(total);
+            }
+        }
+    }
+
+    fn stages(&self, mesh: &Mesh) {
+        let spooled = self.gauge("pipeline_spooled_files", "Files in the spool.", &["pipeline"]);
+        let labels = ["pipeline", "stage"];
+        let depth = self.gauge("stage_depth", "Jobs in the stage's mailbox.", &labels);
+        let workers = self.gauge("stage_workers", "The stage's workers.", &labels);
+        let processed = self.counter("stage_processed_total", "Jobs that the stage passed on.", &labels);
+        let failed = self.counter("stage_failed_total", "Jobs that failed in the stage.", &labels);
+        let busy = self.counter("stage_busy_seconds_total", "Time spent working, over all its workers.", &labels);
+        for (name, pipeline) in mesh.pipelines().stats().pipelines {
+            pipeline.spooled.inspect(|files| spooled.with_label_values(&[&name]).set(*files as f64));
+            for (stage, stats) in &pipeline.stages {
+                let labels = [&name, stage];
+                depth.with_label_values(&labels).set(stats.depth as f64);
+                workers.with_label_values(&labels).set(stats.workers as f64);
+                processed.with_label_values(&labels).inc_by(stats.processed as f64);
+                failed.with_label_values(&labels).inc_by(stats.failed as f64);
+                busy.with_label_values(&labels).inc_by(stats.busy_ns as f64 / 1e9);
             }
         }
     }

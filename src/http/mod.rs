@@ -57,13 +57,14 @@ pub fn serve(
     mesh: Mesh,
     routes: Vec<Route>,
     status_fields: StatusFields,
+    panels: Vec<dashboard::Panel>,
 ) -> anyhow::Result<Server> {
     let threads =
         config.http_threads.map_or(std::thread::available_parallelism()?.get().div_ceil(2), NonZeroUsize::get);
     let auth = Data::new(Auth::new(config, mesh.clone()));
     let (mesh, status_fields) = (Data::new(mesh), Data::new(status_fields));
     let document = Data::new(openapi::Document(document(&routes)));
-    let dashboard = Data::new(dashboard::Dashboard::default());
+    let dashboard = Data::new(dashboard::Dashboard::new(panels));
     let app = move || {
         App::new()
             .app_data(mesh.clone())

@@ -39,7 +39,7 @@ pub use migrate::Migration;
 pub use notices::{Notice, Notices, Position};
 pub use opinions::{Ballot, Prospect, Vote, Voter};
 pub use param::{Param, PgType};
-pub use pool::Store;
+pub use pool::{PoolState, Store};
 pub use refill::{Along, Leased, Refill, Refilled, Slot, Summary};
 pub use settle::Verdict;
 pub use summaries::{Failures, Group, OpenTransaction, Workflow};

@@ -31,6 +31,16 @@ struct Shared {
     checkout_timeout: Duration,
 }
 
+/// The connections now, and totals since the start.
+pub struct PoolState {
+    pub open: u32,
+    pub idle: u32,
+    pub checkouts: u64,
+    pub waited: Duration,
+    /// Statements that got no connection.
+    pub refused: u64,
+}
+
 impl Store {
     /// Connects on first use. The connections are driven by the runtime that calls this.
     pub fn new(target: Target, config: &config::Database) -> Self {
@@ -51,8 +61,15 @@ impl Store {
         &self.shared.connector.target
     }
 
-    pub fn pool_state(&self) -> bb8::State {
-        self.shared.pool.state()
+    pub fn pool_state(&self) -> PoolState {
+        let (state, (waited, refused)) = (self.shared.pool.state(), self.shared.turns.waited_and_refused());
+        PoolState {
+            open: state.connections,
+            idle: state.idle_connections,
+            checkouts: state.statistics.get_direct + state.statistics.get_waited,
+            waited,
+            refused: refused + state.statistics.get_timed_out,
+        }
     }
 
     /// How long a statement may take.

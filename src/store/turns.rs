@@ -15,6 +15,8 @@ struct Line {
     length: usize,
     /// About when the one at its head arrived.
     head_arrived: Instant,
+    waited: Duration,
+    refused: u64,
 }
 
 /// Leaves the line when dropped, however the wait ended.
@@ -26,7 +28,7 @@ struct Place<'a> {
 impl Turns {
     pub fn new(pool_size: u32) -> Self {
         let kept_back = (pool_size / 3).min(3);
-        let line = Mutex::new(Line { length: 0, head_arrived: Instant::now() });
+        let line = Mutex::new(Line { length: 0, head_arrived: Instant::now(), waited: Duration::ZERO, refused: 0 });
         Self { free: Semaphore::new((pool_size - kept_back) as usize), line }
     }
 
@@ -35,8 +37,19 @@ impl Turns {
         if let Ok(turn) = self.free.try_acquire() {
             return Some(turn);
         }
-        let _place = self.join(patience / 2)?;
-        tokio::time::timeout(patience, self.free.acquire()).await.ok()?.ok()
+        let wait = async {
+            let _place = self.join(patience / 2)?;
+            tokio::time::timeout(patience, self.free.acquire()).await.ok()?.ok()
+        };
+        let turn = wait.await;
+        self.line.lock().refused += u64::from(turn.is_none());
+        turn
+    }
+
+    /// All the time spent in the line, and how many got no turn.
+    pub fn waited_and_refused(&self) -> (Duration, u64) {
+        let line = self.line.lock();
+        (line.waited, line.refused)
     }
 
     fn join(&self, longest_wait: Duration) -> Option<Place<'_>> {
@@ -55,6 +68,7 @@ impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut line = self.line.lock();
         line.length -= 1;
+        line.waited += self.arrived.elapsed();
         line.head_arrived = line.head_arrived.max(self.arrived);
     }
 }

@@ -64,7 +64,11 @@ impl Runs {
         Some((facts.job, prefix?))
     }
 
-    fn serves(&self, queue: &QueueName) -> bool {
+    pub fn queues(&self) -> impl Iterator<Item = &QueueName> {
+        self.0.keys()
+    }
+
+    pub fn serves(&self, queue: &QueueName) -> bool {
         self.0.contains_key(queue)
     }
 
@@ -108,7 +112,11 @@ impl Mesh {
 
     /// The job's run, or with `other` another run under its prefix.
     pub async fn locate_run(&self, id: JobId, other: Option<RuntimeId>) -> Result<LocatedRun> {
-        let Job { queue, run, .. } = self.read_job(id, None).await?;
+        self.locate(self.read_job(id, None).await?, other)
+    }
+
+    /// As [`Self::locate_run`], for a job that has just been read.
+    pub fn locate(&self, Job { id, queue, run, .. }: Job, other: Option<RuntimeId>) -> Result<LocatedRun> {
         let (served, run) = self.runs().0.get(&queue).zip(run).ok_or_else(|| no_run(id))?;
         let dir = other.as_ref().or(run.runtime_id.as_ref()).map(|id| served.runtime.dir(&run.results_prefix, id));
         Ok(LocatedRun { run, dir })

@@ -6,6 +6,7 @@ mod database;
 mod example;
 mod hits;
 mod merge;
+mod panel;
 mod routes;
 mod search;
 mod sorter;
@@ -15,12 +16,14 @@ use std::num::NonZeroUsize;
 pub use self::command::BlastCommand;
 use super::App;
 use crate::http::Route;
+use crate::http::dashboard::Panel;
 
 /// BLAST's own default.
 const MAX_TARGET_SEQS: NonZeroUsize = NonZeroUsize::new(500).unwrap();
 
 /// It has no settings of its own: a search is a runtime whose commands are `workmesh blast`.
-pub struct Blast;
+#[derive(Default)]
+pub struct Blast(routes::Analyst);
 
 impl App for Blast {
     fn name(&self) -> &'static str {
@@ -28,6 +31,10 @@ impl App for Blast {
     }
 
     fn routes(&self) -> Vec<Route> {
-        routes::routes()
+        routes::routes(self.0.clone())
+    }
+
+    fn panels(&self) -> Vec<Panel> {
+        vec![panel::panel(self.0.clone())]
     }
 }

@@ -30,7 +30,7 @@ const MOST_WAITING: usize = 64;
 type Sources = Vec<(String, ObjectMeta)>;
 
 #[derive(Clone)]
-struct Analyst(Arc<Desk>);
+pub struct Analyst(Arc<Desk>);
 
 struct Desk {
     remembered: Mutex<VecDeque<(Sources, Analytics)>>,
@@ -39,9 +39,14 @@ struct Desk {
     turn: tokio::sync::Mutex<()>,
 }
 
-pub fn routes() -> Vec<Route> {
-    let desk = Desk { remembered: Mutex::default(), waiting: Semaphore::new(MOST_WAITING), turn: Default::default() };
-    let analyst = Analyst(Arc::new(desk));
+impl Default for Analyst {
+    fn default() -> Self {
+        let waiting = Semaphore::new(MOST_WAITING);
+        Self(Arc::new(Desk { remembered: Mutex::default(), waiting, turn: Default::default() }))
+    }
+}
+
+pub fn routes(analyst: Analyst) -> Vec<Route> {
     vec![Route::documented::<__path_analytics, _>(Scope::Read, move |mesh, id, which| {
         analytics(analyst.clone(), mesh, id, which)
     })]
@@ -56,31 +61,36 @@ async fn analytics(
     Path(id): Path<JobId>,
     Query(which): Query<WhichRun>,
 ) -> Result<Json<Analytics>> {
-    let LocatedRun { run, dir } = mesh.locate_run(id, which.runtime_id.clone()).await?;
+    let located = mesh.locate_run(id, which.runtime_id.clone()).await?;
     let no_hits =
-        || Problem::new(Code::WrongState, format_args!("the run, which is {}, has no file of hits", run.phase));
-    let dir = dir.ok_or_else(no_hits)?;
-    let mut sources = promptly(dir.files("", MOST_FILES + 1)).await?;
-    if sources.iter().any(|(name, _)| name == MERGED_FILE) {
-        sources.retain(|(name, _)| name == MERGED_FILE);
-    } else if sources.len() > MOST_FILES {
-        return Err(Problem::too_large(format_args!(
-            "the run has no {MERGED_FILE}, and over {MOST_FILES} other files"
-        )));
-    } else {
-        // The shards of any other run would give a part of the hits as if it were the whole.
-        let is_whole = run.phase == Phase::Completed && which.runtime_id.is_none();
-        let is_hits = |file: &ObjectMeta| file.location.filename().is_some_and(is_hits_file);
-        sources.retain(|(name, file)| is_whole && name.starts_with("shard_") && is_hits(file));
-    }
-    if sources.is_empty() {
-        return Err(no_hits());
-    }
-    // A task of its own, so that a client that gives up neither loses the work nor lets another start beside it.
-    actix::spawn(analyst.answer(dir, sources)).await.map_err(|error| Problem::new(Code::Internal, error))?.map(Json)
+        Problem::new(Code::WrongState, format_args!("the run, which is {}, has no file of hits", located.run.phase));
+    analyst.sum_up(located, which.runtime_id.is_some()).await?.map(Json).ok_or(no_hits)
 }
 
 impl Analyst {
+    /// None for a run that has no file of hits.
+    pub async fn sum_up(self, LocatedRun { run, dir }: LocatedRun, is_another_run: bool) -> Result<Option<Analytics>> {
+        let Some(dir) = dir else { return Ok(None) };
+        let mut sources = promptly(dir.files("", MOST_FILES + 1)).await?;
+        if sources.iter().any(|(name, _)| name == MERGED_FILE) {
+            sources.retain(|(name, _)| name == MERGED_FILE);
+        } else if sources.len() > MOST_FILES {
+            return Err(Problem::too_large(format_args!(
+                "the run has no {MERGED_FILE}, and over {MOST_FILES} other files"
+            )));
+        } else {
+            // The shards of any other run would give a part of the hits as if it were the whole.
+            let is_whole = run.phase == Phase::Completed && !is_another_run;
+            let is_hits = |file: &ObjectMeta| file.location.filename().is_some_and(is_hits_file);
+            sources.retain(|(name, file)| is_whole && name.starts_with("shard_") && is_hits(file));
+        }
+        if sources.is_empty() {
+            return Ok(None);
+        }
+        // A task of its own, so that a client that gives up neither loses the work nor lets another start beside it.
+        actix::spawn(self.answer(dir, sources)).await.map_err(|error| Problem::new(Code::Internal, error))?.map(Some)
+    }
+
     async fn answer(self, dir: RunDir, sources: Sources) -> Result<Analytics> {
         let Desk { remembered, waiting, turn } = &*self.0;
         let recall = || remembered.lock().iter().find(|(of, _)| *of == sources).map(|(_, analytics)| analytics.clone());

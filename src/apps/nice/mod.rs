@@ -5,6 +5,7 @@
 mod base;
 mod claim_id;
 mod findings;
+mod panel;
 mod routes;
 mod search;
 mod wire;
@@ -24,6 +25,7 @@ use super::App;
 use crate::actors::Mesh;
 use crate::config::{Config, Verifier};
 use crate::http::Route;
+use crate::http::dashboard::Panel;
 use crate::model::{Buffer, CampaignSpec, Field, Json, PassSpec, QueueName, QueueSettings, Span, Weights};
 use crate::store::Migration;
 
@@ -150,6 +152,13 @@ impl App for Nice {
 
     fn routes(&self) -> Vec<Route> {
         self.0.clone().map(routes::routes).unwrap_or_default()
+    }
+
+    fn panels(&self) -> Vec<Panel> {
+        self.0
+            .iter()
+            .map(|settings| panel::panel(settings.bases.iter().map(|base| base.campaign()).collect()))
+            .collect()
     }
 
     fn status(&self, mesh: &Mesh, fields: &mut Map<String, Value>) {

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::claim_id::Cipher;
 use super::findings::{Bin, count_of};
-use super::wire::{Finds, NiceClaim, NiceSubmission, NiceValidation};
+use super::wire::{Find, Finds, NiceClaim, NiceSubmission, NiceValidation};
 use super::{Findings, Mode, Settings, Task};
 use crate::actors::Mesh;
 use crate::api::{Campaign, Code, Leaderboard, Problem, Top};
@@ -226,5 +226,9 @@ async fn nice_leaderboard(call: Call, Query(top): Query<Top>) -> Result<Json<Lea
 /// The nice numbers and the nearest misses
 #[utoipa::path(get, path = "/nice/finds", tag = "nice", params(Top), responses((status = 200, body = Finds)))]
 async fn nice_finds(call: Call, Query(top): Query<Top>) -> Result<Json<Finds>> {
-    Ok(Json(Finds { finds: call.mesh.store().parsed(FINDS, &[&(top.limit()? as i64)]).await? }))
+    Ok(Json(Finds { finds: finds(&call.mesh, top.limit()?).await? }))
+}
+
+pub async fn finds(mesh: &Mesh, most: usize) -> Result<Vec<Find>> {
+    mesh.store().parsed(FINDS, &[&(most as i64)]).await
 }

@@ -1,6 +1,10 @@
 //! A throwaway server, with work to look at.
 
+mod apps;
+#[cfg(feature = "triage")]
+mod files;
 mod queues;
+mod traffic;
 
 use std::net::TcpListener;
 use std::time::Duration;
@@ -10,7 +14,7 @@ use anyhow::Context;
 use super::output;
 use crate::client::Client;
 use crate::logging;
-use crate::server::Plan;
+use crate::server::{Plan, stop_signal};
 
 /// Start a throwaway server that is busy with example work, and print its dashboard's address
 ///
@@ -27,7 +31,10 @@ pub async fn run(Args { listen }: Args) -> anyhow::Result<()> {
     logging::init(logging::Format::Text, "error")?;
     let home = tempfile::Builder::new().prefix("workmesh-demo-").tempdir()?;
     let config = home.path().join("workmesh.toml");
-    std::fs::write(&config, include_str!("workmesh.toml"))?;
+    let text = include_str!("workmesh.toml");
+    #[cfg(feature = "triage")]
+    let text = [text, files::CONFIG].concat();
+    std::fs::write(&config, text)?;
     let mut plan = Plan::load(Some(&config))?;
     plan.config.listen = listen;
     let wanted = plan.address()?;
@@ -44,13 +51,19 @@ pub async fn run(Args { listen }: Args) -> anyhow::Result<()> {
              Ctrl-C stops the demo and removes its data."
         ));
         // The visitor may pause, limit or delete anything, and the server must still shut down in order.
-        if let Err(error) = queues::run(&client).await {
+        #[cfg(feature = "triage")]
+        actix::spawn(files::run(client.clone()));
+        if let Err(error) = tokio::try_join!(queues::run(&client), apps::run(&client)) {
             output::note(format_args!("the example work has stopped: {error:#}"));
         }
         std::future::pending().await
     };
-    tokio::select! {
-        served = plan.serve() => served,
-        never = work => never,
-    }
+    let signal = stop_signal()?;
+    let stop = async {
+        tokio::select! {
+            () = signal => apps::let_runs_end(&client).await,
+            never = work => never,
+        }
+    };
+    plan.serve_until(stop).await
 }

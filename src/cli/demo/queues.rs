@@ -1,20 +1,17 @@
-//! Plain queues, each of which shows something else. The work is real, and paced by waits so that it costs little CPU.
-
-use std::time::{Duration, Instant};
+//! Plain queues, each of which shows something else.
 
 use anyhow::{Context, ensure};
-use futures_util::future::try_join_all;
 use rand::seq::IndexedRandom;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::time::sleep;
 
-use crate::client::{Assignment, Client, Json, NewJob, Parent, QueueClient, Report};
+use super::traffic::{self, is_prime, job, pace, produce, work};
+use crate::client::{Assignment, Client, Json, NewJob, Parent, Report};
 
 pub async fn run(client: &Client) -> anyhow::Result<()> {
-    let queue = async |name: &str, mut settings: Value| {
-        let queue = client.queue(name.parse().map_err(anyhow::Error::msg)?);
+    let queue = async |name, mut settings: Value| {
+        let queue = traffic::queue(client, name);
         settings["retention"] = json!("1h");
         queue.patch(&settings).await?;
         anyhow::Ok(queue)
@@ -39,44 +36,9 @@ pub async fn run(client: &Client) -> anyhow::Result<()> {
         work(&orders, &["billing-1", "billing-2"], total),
         produce(&primes, 1.6, range_to_search),
         work(&primes, &["sieve-1"], count_primes),
-        produce(&reports, 0.15, report),
         work(&reports, &["analyst-1"], add_up),
     )?;
     Ok(())
-}
-
-/// Enqueues about `per_second` times a second, in waves. A queue that is full misses its turn.
-async fn produce(queue: &QueueClient, per_second: f64, next: fn() -> Vec<NewJob>) -> anyhow::Result<()> {
-    let (began, mut owed) = (Instant::now(), 1.0);
-    loop {
-        let wave = 1.0 + 0.5 * (began.elapsed().as_secs_f64() / 14.0).sin();
-        owed += per_second * wave * rand::random_range(0.0..1.0);
-        let jobs = Vec::from_iter((0..owed as usize).flat_map(|_| next()));
-        owed = owed.fract();
-        if !jobs.is_empty() {
-            queue.enqueue_all(&jobs).await.ok();
-        }
-        sleep(Duration::from_millis(500)).await;
-    }
-}
-
-async fn work<F>(queue: &QueueClient, names: &[&str], handler: fn(Assignment) -> F) -> anyhow::Result<()>
-where
-    F: Future<Output: Into<Report>> + Send + 'static,
-{
-    let worker = async |name: &&str| {
-        let name = name.parse().map_err(anyhow::Error::msg)?;
-        anyhow::Ok(queue.worker().name(name).concurrency(4).run(handler).await?)
-    };
-    try_join_all(names.iter().map(worker)).await.map(drop)
-}
-
-fn job(payload: Value) -> NewJob {
-    NewJob::new(Json::of(&payload))
-}
-
-async fn pace(millis: u64) {
-    sleep(Duration::from_millis(rand::random_range(millis / 2..millis * 3 / 2))).await;
 }
 
 async fn checksum(job: Assignment) -> anyhow::Result<Value> {
@@ -117,10 +79,9 @@ async fn count_primes(job: Assignment) -> anyhow::Result<Value> {
         from: u32,
     }
     let (from, mut primes) = (u64::from(job.payload.parse::<Range>()?.from), 0);
-    let is_prime = |n: &u64| *n > 1 && (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
     for done in 0..10 {
         job.set_progress(Json::of(&json!({"done": done, "total": 10})));
-        primes += (from + done * 100..from + (done + 1) * 100).filter(is_prime).count();
+        primes += (from + done * 100..from + (done + 1) * 100).filter(|&n| is_prime(n)).count();
         pace(160).await;
     }
     Ok(json!({"primes": primes}))
@@ -128,10 +89,9 @@ async fn count_primes(job: Assignment) -> anyhow::Result<Value> {
 
 /// A workflow: three regions, then their sum, then two jobs that wait for the sum.
 fn report() -> Vec<NewJob> {
-    let id = rand::random::<u32>();
     let step = |step: &str, sales: u32, after: &[&str]| NewJob {
-        name: Some(format!("{id} {step}")),
-        after: after.iter().map(|parent| Parent::Name(format!("{id} {parent}"))).collect(),
+        name: Some(step.to_owned()),
+        after: after.iter().map(|parent| Parent::Name(parent.to_string())).collect(),
         ..job(if sales > 0 { json!({step: sales}) } else { json!(step) })
     };
     let regions = ["north", "south", "west"];
@@ -139,11 +99,15 @@ fn report() -> Vec<NewJob> {
     regions.map(|region| step(region, rand::random_range(100..900), &[])).into_iter().chain(later).collect()
 }
 
-async fn add_up(job: Assignment) -> anyhow::Result<u64> {
+/// The schedule's job plans the workflow, and each other job adds its own sales to its parents'.
+async fn add_up(job: Assignment) -> Report {
     pace(1_500).await;
-    let payload: Value = job.payload.parse()?;
+    let payload: Value = job.payload.parse().unwrap_or_default();
+    if payload == "plan" {
+        return Report::complete(&"planned").then_enqueue(report());
+    }
     let parents = json!(job.parents);
     let own = payload.as_object().into_iter().flat_map(|sales| sales.values());
     let inherited = parents.as_array().into_iter().flatten().map(|parent| &parent["result"]);
-    Ok(own.chain(inherited).filter_map(Value::as_u64).fold(0, u64::saturating_add))
+    Report::complete(&own.chain(inherited).filter_map(Value::as_u64).fold(0, u64::saturating_add))
 }

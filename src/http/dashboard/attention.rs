@@ -7,10 +7,10 @@ use maud::{Markup, html};
 
 use super::View;
 use super::page::link;
-use super::parts::format::{between, clipped, counted, duration, number};
+use super::parts::format::{between, clipped, counted, duration, number, rate};
 use super::parts::widgets::Tone;
 use super::survey::{Survey, Surveyed};
-use crate::api::{ActorReport, ActorState, Node};
+use crate::api::{ActorReport, ActorState, Campaign, Node, PipelineStats};
 use crate::store::OpenTransaction;
 
 /// Of each kind. The rest are counted.
@@ -35,9 +35,12 @@ pub fn concerns(view: &View, survey: &Survey) -> Vec<Concern> {
             the_first(survey.silent_nodes().map(silence).collect(), "/nodes"),
             the_first(view.mesh.root().report().iter().filter_map(restarting).collect(), "/actors"),
             the_first(by(|queue| queue.counts().ready, no_workers), "/queues?sort=ready"),
+            view.mesh.pipelines().stats().pipelines.iter().filter_map(refusal).collect(),
+            survey.bottleneck().into_iter().map(bottleneck).collect(),
             pool_wait(view).into_iter().collect(),
             survey.oldest_transaction.iter().filter_map(old_transaction).collect(),
             the_first(by(|queue| queue.counts().failed, failures), "/failures"),
+            the_first(survey.campaigns.iter().filter_map(disputes).collect(), "/campaigns"),
             the_first(by(|queue| queue.counts().ready, paused), "/queues?sort=ready"),
         ]
         .into_iter()
@@ -78,6 +81,36 @@ pub fn no_workers(queue: &Surveyed) -> Option<Concern> {
     })
 }
 
+fn bottleneck(queue: &Surveyed) -> Concern {
+    let recent = queue.flow.recent;
+    let [incoming, outgoing] = [recent.enqueued, recent.completed].map(|jobs| rate(recent.rate(jobs)));
+    Concern {
+        tone: Tone::Warn,
+        title: format!("{} is the bottleneck", queue.name()),
+        detail: format!("{}. {incoming} come in, and {outgoing} complete.", ready_jobs(queue)),
+        link: format!("/queues/{}", queue.name()),
+    }
+}
+
+fn refusal((name, pipeline): (&String, &PipelineStats)) -> Option<Concern> {
+    Some(Concern {
+        tone: Tone::Bad,
+        title: format!("This node does not run the pipeline {name}"),
+        detail: pipeline.refused.clone()?,
+        link: link("/pipelines", &[("name", name)]),
+    })
+}
+
+fn disputes(campaign: &Campaign) -> Option<Concern> {
+    let disputed = campaign.passes.iter().map(|pass| pass.disputed).sum::<u64>();
+    (disputed > 0).then(|| Concern {
+        tone: Tone::Warn,
+        title: format!("{} in {}", counted(disputed, "disputed field"), campaign.name),
+        detail: "Its workers could not agree.".to_owned(),
+        link: format!("/campaigns/{}#disputes", campaign.name),
+    })
+}
+
 fn paused(queue: &Surveyed) -> Option<Concern> {
     (queue.is_paused() && queue.counts().ready > 0).then(|| Concern {
         tone: Tone::Later,
@@ -89,7 +122,7 @@ fn paused(queue: &Surveyed) -> Option<Concern> {
 
 fn ready_jobs(queue: &Surveyed) -> String {
     let oldest = queue.flow.oldest.map(|oldest| format!(", the oldest for {}", duration(oldest)));
-    format!("{} ready{}", counted(queue.counts().ready, "job"), oldest.unwrap_or_default())
+    format!("{} ready{}", counted(queue.claimable(), "job"), oldest.unwrap_or_default())
 }
 
 fn failures(queue: &Surveyed) -> Option<Concern> {
@@ -132,14 +165,14 @@ fn silence(node: &Node) -> Concern {
 
 fn pool_wait(view: &View) -> Option<Concern> {
     let pool = view.mesh.store().pool_state();
-    let waiting = view.meter().share("pool wait".into(), pool.statistics.get_wait_time.as_nanos() as u64);
-    let refusals = view.meter().rate("pool timeouts".into(), pool.statistics.get_timed_out);
+    let waiting = view.meter().share("pool wait".into(), pool.waited.as_nanos() as u64);
+    let refusals = view.meter().rate("pool timeouts".into(), pool.refused);
     (waiting >= 1.0 || refusals > 0.0).then(|| Concern {
         tone: if refusals > 0.0 { Tone::Bad } else { Tone::Warn },
         title: "Requests wait for the connection pool".to_owned(),
         detail: format!(
             "Its {} kept {waiting:.1} waiting on average. Look for slow statements, or raise database.pool_size.",
-            counted(pool.connections, "connection")
+            counted(pool.open, "connection")
         ),
         link: "/nodes".to_owned(),
     })

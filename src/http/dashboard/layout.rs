@@ -15,6 +15,9 @@ pub enum Section {
     Jobs,
     Failures,
     Schedules,
+    Pipelines,
+    Campaigns,
+    Runs,
     Actors,
     Nodes,
 }
@@ -25,6 +28,9 @@ const SECTIONS: &[(Section, &str)] = &[
     (Section::Jobs, "/jobs"),
     (Section::Failures, "/failures"),
     (Section::Schedules, "/schedules"),
+    (Section::Pipelines, "/pipelines"),
+    (Section::Campaigns, "/campaigns"),
+    (Section::Runs, "/runs"),
     (Section::Actors, "/actors"),
     (Section::Nodes, "/nodes"),
 ];

@@ -7,6 +7,7 @@ mod memo;
 mod meter;
 mod page;
 mod pages;
+mod panel;
 pub mod parts;
 mod survey;
 
@@ -18,6 +19,7 @@ use self::meter::Meter;
 use self::page::Page;
 pub use self::page::View;
 pub(super) use self::page::respond;
+pub use self::panel::{Panel, Subject};
 pub(super) use self::survey::Survey;
 use super::{Result, Route};
 
@@ -28,6 +30,13 @@ pub(super) struct Dashboard {
     pages: Memo<String, Result<Arc<Page>>>,
     survey: Memo<(), Result<Arc<Survey>>>,
     meter: Meter,
+    panels: Vec<Panel>,
+}
+
+impl Dashboard {
+    pub fn new(panels: Vec<Panel>) -> Self {
+        Self { panels, ..Self::default() }
+    }
 }
 
 pub(super) fn routes() -> Vec<Route> {

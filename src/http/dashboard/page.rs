@@ -9,13 +9,13 @@ use maud::{Markup, html};
 use serde::de::DeserializeOwned;
 
 use super::layout::{self, Section};
-use super::parts::widgets::empty;
+use super::parts::widgets::{choices, empty};
 use super::survey::Survey;
 use super::{Dashboard, Meter};
 use crate::actors::Mesh;
 use crate::api::Problem;
 use crate::http::{Caller, Path, Query, Result, Route};
-use crate::model::Scope;
+use crate::model::{QueueName, Scope};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -76,6 +76,20 @@ impl View {
 
     pub fn parameter(&self, name: &str) -> Option<String> {
         self.parameters().find(|(given, _)| given == name).map(|(_, value)| value)
+    }
+
+    /// The one of `names` that the link names, or else the first, and links to the others.
+    pub fn one_of<'a>(&self, what: &str, names: &'a [QueueName]) -> Result<Option<(&'a QueueName, Markup)>> {
+        let chosen = match self.parameter("name") {
+            None => names.first(),
+            Some(wanted) => {
+                let missing = || Problem::not_found(format_args!("{what} {wanted} on this node"));
+                Some(names.iter().find(|name| name.as_str() == wanted).ok_or_else(missing)?)
+            }
+        };
+        let links =
+            names.iter().map(|name| (name.as_str(), self.link(&[("name", name.as_str())]), Some(name) == chosen));
+        Ok(chosen.map(|chosen| (chosen, html! { @if names.len() > 1 { (choices(what, links)) } })))
     }
 
     /// Hidden fields, by which a form keeps these parameters.

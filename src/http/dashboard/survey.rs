@@ -1,7 +1,7 @@
 //! One look at every queue, every node and the database. Most pages and the metrics start from it.
 
 use crate::actors::Mesh;
-use crate::api::{Counts, Node, Queue};
+use crate::api::{Campaign, Counts, Node, Pass, Queue, QueueStatus};
 use crate::http::Result;
 use crate::model::{JobState, QueueName};
 use crate::store::{Flow, OpenTransaction};
@@ -12,6 +12,7 @@ const BACKLOG_SECONDS: f64 = 5.0;
 pub struct Survey {
     /// By name.
     pub queues: Vec<Surveyed>,
+    pub campaigns: Vec<Campaign>,
     pub nodes: Vec<Node>,
     pub oldest_transaction: Option<OpenTransaction>,
 }
@@ -19,6 +20,10 @@ pub struct Survey {
 pub struct Surveyed {
     pub queue: Queue,
     pub flow: Flow,
+    /// On this node.
+    pub here: QueueStatus,
+    /// About how many of its running jobs are only in buffers, if every node holds as many as this one.
+    buffered: i64,
 }
 
 impl Survey {
@@ -27,16 +32,36 @@ impl Survey {
         let queues = store.queues().await?;
         let with_work = Vec::from_iter(queues.iter().filter(|queue| queue.counts.ready > 0).map(|queue| &queue.name));
         let mut flows = store.flows(&with_work).await?;
-        let surveyed = |queue: Queue| Surveyed { flow: flows.remove(&queue.name).unwrap_or_default(), queue };
+        let (nodes, mut statuses) = (store.nodes().await?, mesh.queues().status());
+        let alive = nodes.iter().filter(|node| node.alive).count().max(1);
+        let surveyed = |queue: Queue| {
+            let here = statuses.remove(&queue.name).unwrap_or_default();
+            let buffered = queue.counts.running.min((here.buffered * alive) as i64);
+            Surveyed { flow: flows.remove(&queue.name).unwrap_or_default(), queue, here, buffered }
+        };
         Ok(Self {
             queues: queues.into_iter().map(surveyed).collect(),
-            nodes: store.nodes().await?,
+            campaigns: store.campaigns().await?,
+            nodes,
             oldest_transaction: store.oldest_transaction().await?,
         })
     }
 
     pub fn queue(&self, name: &QueueName) -> Option<&Surveyed> {
         self.queues.binary_search_by_key(&name, |found| &found.queue.name).ok().map(|place| &self.queues[place])
+    }
+
+    pub fn passes_of<'a>(&'a self, queue: &'a QueueName) -> impl Iterator<Item = (&'a Campaign, &'a Pass)> {
+        let passes =
+            self.campaigns.iter().flat_map(|campaign| campaign.passes.iter().map(move |pass| (campaign, pass)));
+        passes.filter(move |(_, pass)| pass.queue == *queue)
+    }
+
+    /// The queue with the oldest backlog. A campaign keeps its queues stocked on purpose, so those have none.
+    pub fn bottleneck(&self) -> Option<&Surveyed> {
+        let backlogs = self.queues.iter().filter_map(|queue| Some((queue, queue.backlog()?)));
+        let unplanned = backlogs.filter(|(queue, _)| self.passes_of(queue.name()).next().is_none());
+        unplanned.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(queue, _)| queue)
     }
 
     /// A node that has come back under the same name is missed no longer.
@@ -64,13 +89,18 @@ impl Surveyed {
         self.queue.settings.paused == Some(true)
     }
 
-    /// A queue that is at a limit asks no worker in vain, and one with long jobs hears no claims while they run.
+    /// A queue with long jobs hears no claims while they run.
     pub fn is_served(&self) -> bool {
-        self.flow.workers > 0 || self.counts().running > 0 || self.flow.recent.started > 0.0
+        self.flow.workers > 0 || self.counts().running > self.buffered || self.flow.recent.completed > 0.0
+    }
+
+    /// The jobs that a claim could get.
+    pub fn claimable(&self) -> i64 {
+        self.counts().ready + self.buffered
     }
 
     pub fn lacks_workers(&self) -> bool {
-        self.counts().ready > 0 && !self.is_paused() && !self.is_served()
+        self.claimable() > 0 && !self.is_paused() && !self.is_served()
     }
 
     /// For how long work has been waiting, if it is being worked on and yet piles up.

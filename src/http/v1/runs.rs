@@ -52,8 +52,11 @@ struct FilePage {
 #[utoipa::path(get, path = "/v1/jobs/{id}/shards", tag = "runs", params(("id" = JobId, Path), WhichRun),
     responses((status = 200, body = RunSteps)))]
 async fn list_shards(mesh: Data<Mesh>, Path(id): Path<JobId>, Query(which): Query<WhichRun>) -> Result<Json<RunSteps>> {
-    let LocatedRun { run, dir } = mesh.locate_run(id, which.runtime_id).await?;
-    let statuses = match &dir {
+    steps_of(&mesh.locate_run(id, which.runtime_id).await?).await.map(Json)
+}
+
+pub async fn steps_of(LocatedRun { run, dir }: &LocatedRun) -> Result<RunSteps> {
+    let statuses = match dir {
         Some(dir) => promptly(dir.statuses(run.shards.unwrap_or(0))).await?,
         None => Vec::new(),
     };
@@ -66,7 +69,7 @@ async fn list_shards(mesh: Data<Mesh>, Path(id): Path<JobId>, Query(which): Quer
     };
     let mut shards = Vec::from_iter(statuses.into_iter().map(show));
     let finalizer = shards.pop().unwrap_or_else(|| show((Step::Finalizer, StepStatus::default())));
-    Ok(Json(RunSteps { shards, finalizer }))
+    Ok(RunSteps { shards, finalizer })
 }
 
 /// List a run's files
@@ -75,18 +78,22 @@ async fn list_shards(mesh: Data<Mesh>, Path(id): Path<JobId>, Query(which): Quer
 async fn list_files(mesh: Data<Mesh>, Path(id): Path<JobId>, Query(page): Query<FilePage>) -> Result<Json<RunFiles>> {
     let Some(dir) = mesh.locate_run(id, page.runtime_id).await?.dir else { return Ok(Json(RunFiles::default())) };
     let limit = page.limit.unwrap_or(limits::PAGE).clamp(1, limits::PAGE);
-    let found = promptly(dir.files(page.cursor.as_deref().unwrap_or_default(), limit + 1)).await?;
+    files_of(&dir, page.cursor.as_deref().unwrap_or_default(), limit).await.map(Json)
+}
+
+pub async fn files_of(dir: &RunDir, after: &str, limit: usize) -> Result<RunFiles> {
+    let found = promptly(dir.files(after, limit + 1)).await?;
     let next_cursor = (found.len() > limit).then(|| found[limit - 1].0.clone());
     let files = found.into_iter().take(limit).map(|(path, file)| {
         let modified_at = Timestamp::from_millisecond(file.last_modified.timestamp_millis()).unwrap_or_default();
         RunFile { path, size: file.size, modified_at }
     });
-    Ok(Json(RunFiles { files: files.collect(), next_cursor }))
+    Ok(RunFiles { files: files.collect(), next_cursor })
 }
 
 /// One of a run's files
 ///
-/// Logs, text and JSON are served as such, and anything else as a download.
+/// A browser downloads it. Logs, text and JSON have their own content type.
 #[utoipa::path(get, path = "/v1/jobs/{id}/files/{path}", tag = "runs",
     params(("id" = JobId, Path), ("path" = String, Path, description = "It may hold slashes."), WhichRun),
     responses((status = 200, description = "The file's bytes.", content_type = "application/octet-stream")))]
@@ -106,6 +113,7 @@ async fn get_file(
     };
     let mut reply = HttpResponse::Ok();
     reply.content_type(content_type).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
+    reply.insert_header((header::CONTENT_DISPOSITION, "attachment"));
     Ok(reply.no_chunking(file.meta.size).streaming(file.into_stream()))
 }
 

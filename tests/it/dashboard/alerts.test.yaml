@@ -6,6 +6,8 @@ tests:
     input_series:
       - { series: 'workmesh_jobs{instance="a", queue="stuck", state="ready"}', values: 5x20 }
       - { series: 'workmesh_jobs{instance="b", queue="stuck", state="ready"}', values: 5x20 }
+      - { series: 'workmesh_jobs{instance="a", queue="stuck", state="running"}', values: 7x20 }
+      - { series: 'workmesh_queue_buffered_jobs{instance="a", queue="stuck"}', values: 7x20 }
       - { series: 'workmesh_jobs{instance="a", queue="served", state="ready"}', values: 5x20 }
       - { series: 'workmesh_jobs{instance="a", queue="served", state="running"}', values: 1x20 }
       - { series: 'workmesh_jobs{instance="a", queue="paused", state="ready"}', values: 5x20 }

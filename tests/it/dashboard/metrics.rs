@@ -8,6 +8,8 @@ const ALERTS: &str = include_str!("../../../deploy/alerts.yaml");
 pub async fn checked_scrape(server: &Api) -> String {
     let text = server.get("/metrics").await.text;
     run(Command::new("promtool").args(["check", "metrics"]), &text).await.ok();
+    let documented = include_str!("../../../docs/metrics.md");
+    assert_eq!(names(&text).find(|name| !names(documented).any(|found| found == *name)), None);
     text
 }
 
@@ -36,8 +38,6 @@ async fn a_scrape_has_the_counts_and_every_name_that_the_alerts_use() {
     for name in names(ALERTS) {
         assert!(names(&text).any(|found| found == name), "the alerts use {name}");
     }
-    let documented = include_str!("../../../docs/metrics.md");
-    assert_eq!(names(&text).find(|name| !names(documented).any(|found| found == *name)), None);
 }
 
 #[tokio::test]

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
+use super::stages::Stages;
+use crate::api::{CampaignState, PipelineStats, Schedule};
 use crate::http::Result;
 use crate::http::dashboard::page::link;
-use crate::http::dashboard::parts::format::{counted, duration, number, rate};
+use crate::http::dashboard::parts::format::{counted, duration, number, percent, rate};
 use crate::http::dashboard::parts::graph::{Graph, Node};
 use crate::http::dashboard::parts::widgets::{self, Tone};
 use crate::http::dashboard::survey::Surveyed;
@@ -14,9 +16,9 @@ use crate::http::dashboard::{Survey, View};
 
 const MOST_QUEUES: usize = 12;
 
-pub async fn card(_view: &View, survey: &Survey) -> Result<Markup> {
-    let backlogs = survey.queues.iter().filter_map(|queue| Some((queue, queue.backlog()?)));
-    let bottleneck = backlogs.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(queue, _)| queue.name());
+pub async fn card(view: &View, survey: &Survey) -> Result<Markup> {
+    let (schedules, pipelines) = (view.mesh.store().schedules().await?, view.mesh.pipelines().stats().pipelines);
+    let bottleneck = survey.bottleneck().map(Surveyed::name);
 
     // The busiest are chosen, and then drawn by name, so that they keep their places.
     let mut shown = Vec::from_iter(&survey.queues);
@@ -29,14 +31,25 @@ pub async fn card(_view: &View, survey: &Survey) -> Result<Markup> {
 
     let mut graph = Graph::default();
     for queue in &shown {
-        let recent = queue.flow.recent;
-        let source = graph.add(source(queue));
-        let waiting = graph.add_after(source, waiting(queue), recent.enqueued > 0.0);
-        let runner = graph.add_after(waiting, workers(queue), recent.started > 0.0);
-        graph.add_after(runner, end(queue), recent.completed > 0.0);
-        if Some(queue.name()) == bottleneck {
-            (graph.nodes[runner].flag, graph.nodes[runner].tone) = (Some("bottleneck"), Tone::Warn);
+        let (name, recent) = (queue.name(), queue.flow.recent);
+        let is_bottleneck = Some(name) == bottleneck;
+        if let Some(pipeline) = pipelines.get(name.as_str()) {
+            let waiting = draw_queue(&mut graph, queue, intake(queue, pipeline));
+            Stages::measure(name.as_str(), pipeline, view.meter()).draw(&mut graph, waiting, is_bottleneck);
+            continue;
         }
+        let source =
+            campaign(queue, survey).or_else(|| schedule(queue, &schedules)).unwrap_or_else(|| producers(queue));
+        let waiting = draw_queue(&mut graph, queue, source);
+        let mut runner = workers(queue);
+        if view.mesh.runs().serves(name) {
+            (runner.title, runner.link) = ("Runtime".to_owned(), Some(link("/runs", &[("name", name.as_str())])));
+        }
+        if is_bottleneck {
+            (runner.flag, runner.tone) = (Some("bottleneck"), Tone::Warn);
+        }
+        let runner = graph.add_after(waiting, runner, recent.started > 0.0);
+        graph.add_after(runner, end(queue), recent.completed > 0.0);
     }
     let aside = html! {
         @if shown.len() < survey.queues.len() {
@@ -46,35 +59,63 @@ pub async fn card(_view: &View, survey: &Survey) -> Result<Markup> {
     Ok(widgets::card("Flow", aside, html! { (graph) }))
 }
 
-fn source(queue: &Surveyed) -> Node {
-    let recent = queue.flow.recent;
-    let counts = queue.counts();
-    let later = [(counts.scheduled, "scheduled"), (counts.blocked, "blocked")].into_iter().find(|(jobs, _)| *jobs > 0);
-    Node {
-        title: "Producers".to_owned(),
-        lines: [
-            format!("{} in", rate(recent.rate(recent.enqueued))),
-            later.map(|(jobs, state)| format!("{} {state}", number(jobs))).unwrap_or_default(),
-        ],
-        ..Node::default()
-    }
-}
-
-fn waiting(queue: &Surveyed) -> Node {
+/// Draws a source and its queue, and returns the queue's node.
+pub fn draw_queue(graph: &mut Graph, queue: &Surveyed, source: Node) -> usize {
     let age = queue.flow.oldest.map_or("no wait".to_owned(), |oldest| format!("oldest {}", duration(oldest)));
-    Node {
+    let waiting = Node {
         title: queue.name().to_string(),
         lines: [format!("{} ready", number(queue.counts().ready)), age],
         link: Some(format!("/queues/{}", queue.name())),
         tone: if queue.is_paused() { Tone::Later } else { Tone::Accent },
         flag: queue.is_paused().then_some("paused"),
         ..Node::default()
-    }
+    };
+    let source = graph.add(source);
+    graph.add_after(source, waiting, queue.flow.recent.enqueued > 0.0)
+}
+
+fn source(title: &str, queue: &Surveyed, lines: [String; 2], link: Option<String>) -> Node {
+    let recent = queue.flow.recent;
+    Node { title: title.to_owned(), figure: rate(recent.rate(recent.enqueued)), lines, link, ..Node::default() }
+}
+
+fn producers(queue: &Surveyed) -> Node {
+    let line = |jobs, state| if jobs > 0 { format!("{} {state}", number(jobs)) } else { String::new() };
+    let mut lines = [line(queue.counts().scheduled, "scheduled"), line(queue.counts().blocked, "blocked")];
+    lines.sort_by_key(String::is_empty);
+    source("Producers", queue, lines, None)
+}
+
+pub fn intake(queue: &Surveyed, pipeline: &PipelineStats) -> Node {
+    let Some(spooled) = pipeline.spooled else { return producers(queue) };
+    let page = link("/pipelines", &[("name", queue.name().as_str())]);
+    source("Uploads", queue, [format!("{} in the spool", number(spooled)), String::new()], Some(page))
+}
+
+/// The first of those that feed the queue now, or else the first that has.
+fn campaign(queue: &Surveyed, survey: &Survey) -> Option<Node> {
+    let (campaign, pass) = survey
+        .passes_of(queue.name())
+        .min_by_key(|(campaign, pass)| campaign.state != CampaignState::Running || !pass.has_open_fields())?;
+    let lines = [campaign.name.to_string(), format!("{} settled", percent(pass.share_settled()))];
+    let node = source("Campaign", queue, lines, Some(format!("/campaigns/{}", campaign.name)));
+    Some(Node { load: Some(pass.share_settled()), ..node })
+}
+
+fn schedule(queue: &Surveyed, schedules: &[Schedule]) -> Option<Node> {
+    let schedule = schedules.iter().find(|schedule| schedule.definition.queue == *queue.name() && !schedule.paused)?;
+    Some(source(
+        "Schedule",
+        queue,
+        [schedule.name.to_string(), schedule.definition.when()],
+        Some("/schedules".to_owned()),
+    ))
 }
 
 fn workers(queue: &Surveyed) -> Node {
     let (running, limit) = (queue.counts().running, queue.queue.settings.concurrency);
     let of_limit = limit.map(|limit| format!(" of {}", number(limit))).unwrap_or_default();
+    let is_buffered = queue.queue.settings.buffer.is_some();
     Node {
         title: match queue.flow.workers {
             0 if queue.is_served() => "Workers".to_owned(),
@@ -82,8 +123,11 @@ fn workers(queue: &Surveyed) -> Node {
             workers => counted(workers, "worker"),
         },
         lines: [
-            format!("{}{of_limit} running", number(running)),
-            queue.flow.recent.mean_run().map(|mean| format!("{} a job", duration(mean))).unwrap_or_default(),
+            format!("{}{of_limit} {}", number(running), if is_buffered { "leased" } else { "running" }),
+            match queue.flow.recent.mean_run() {
+                _ if is_buffered => format!("{} in the buffer", number(queue.here.buffered)),
+                mean => mean.map(|mean| format!("{} a job", duration(mean))).unwrap_or_default(),
+            },
         ],
         link: Some(link("/jobs", &[("queue", queue.name().as_str()), ("state", "running")])),
         tone: if queue.lacks_workers() { Tone::Bad } else { Tone::Busy.when(queue.is_served()) },

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::bulk::Verb;
-use super::workflow;
+use super::{runs, workflow};
 use crate::api::{Event, Job};
 use crate::http::Result;
 use crate::http::dashboard::page::link;
@@ -15,7 +15,7 @@ use crate::http::dashboard::{Page, View};
 use crate::model::{JobState, Json};
 
 pub async fn page(view: View) -> Result<Page> {
-    let job = view.mesh.store().job(view.path().await?).await?;
+    let job = view.mesh.read_job(view.path().await?, None).await?;
     let title = format!("Job {}", job.id);
     let value = |title, aside: Markup, value: Option<&Json>| {
         html! {
@@ -28,19 +28,22 @@ pub async fn page(view: View) -> Result<Page> {
     let body = html! {
         (heading(html! { (title) " " (state_badge(job.state)) }, html! { "in " (queue_link(&job.queue)) }, actions(&job)))
         @if let Some(reason) = &job.waiting_for { (notice(Tone::of(job.state), html! { strong { "Waits for " } (reason) })) }
+        (steps(&job))
         (workflow::card(&view, job.id).await?)
         div.split {
             div.stack {
                 @if let Some(error) = &job.error { (card("Error", "", html! { pre.error tabindex="0" { (error) } })) }
+                @if job.run.is_some() { (runs::cards(&view, &job).await) }
                 (value("Progress", share, job.progress.as_ref()))
                 (value("Payload", html! {}, Some(&job.payload)))
-                (value("Result", flags, job.result.as_ref()))
+                (value(if view.mesh.pipelines().files(&job.queue).is_ok() { "Sidecar" } else { "Result" }, flags, job.result.as_ref()))
                 (value("Checkpoint", html! {}, job.checkpoint.as_ref()))
                 (value("Attributes", html! {}, job.attributes.as_ref()))
+                (card("Timeline", "", timeline(&job)))
             }
             div.stack {
+                @if let Some(run) = &job.run { (runs::summary(&job, run)) }
                 (card("Details", html! { a href={ "/v1/jobs/" (job.id) } { "as JSON" } }, details(&job)))
-                (card("Timeline", "", timeline(&job)))
             }
         }
     };
@@ -63,10 +66,32 @@ pub fn share_done(progress: &Json) -> Option<f64> {
     share.filter(|share| (0.0..=1.0).contains(share))
 }
 
+/// How far the latest attempt has come, and how long each part took.
+fn steps(job: &Job) -> Markup {
+    let ready_at = job.run_at.max(job.created_at);
+    let started_at = job.started_at.filter(|at| !job.state.is_waiting() && *at >= ready_at);
+    let until = job.finished_at.unwrap_or_else(Timestamp::now);
+    let lasted = |from, to| html! { (duration(between(from, to))) };
+    let waited = match job.state {
+        JobState::Scheduled => html! { "due " (when(job.run_at)) },
+        _ => lasted(ready_at, started_at.unwrap_or(until)),
+    };
+    let end = if job.state.is_finished() { job.state.to_string() } else { "finished".to_owned() };
+    let steps = [
+        ("enqueued", Some(when(job.created_at))),
+        (if job.state.is_waiting() { "waiting" } else { "waited" }, Some(waited)),
+        (if job.state.is_finished() { "ran" } else { "running" }, started_at.map(|at| lasted(at, until))),
+        (&end, job.finished_at.map(when)),
+    ];
+    html! {
+        ol.steps.(Tone::of(job.state)) { @for (name, figure) in steps {
+            li.reached[figure.is_some()] { strong { (name) } span { (figure.unwrap_or_else(|| html! { "–" })) } }
+        } }
+    }
+}
+
 fn details(job: &Job) -> Markup {
     let alike = |name, value: &String| html! { a href=(link("/jobs", &[("queue", job.queue.as_str()), (name, value)])) { (value) } };
-    let time = |seconds| html! { (duration(seconds)) };
-    let started_at = job.started_at.filter(|_| !job.state.is_waiting());
     let far_off = Timestamp::now() + jiff::SignedDuration::from_hours(24 * 365 * 50);
     facts([
         ("Attempt", Some(html! { (number(job.attempt)) " of " (number(job.max_attempts)) })),
@@ -74,13 +99,8 @@ fn details(job: &Job) -> Markup {
         ("Group", job.group.as_ref().map(|group| alike("group", group))),
         ("Key", job.key.as_ref().map(|key| alike("key", key))),
         ("Worker", job.worker.as_ref().map(|worker| html! { (worker) })),
-        ("Enqueued", Some(when(job.created_at))),
-        ("Due", (job.state == JobState::Scheduled).then(|| when(job.run_at))),
-        ("Waited", started_at.map(|at| time(between(job.run_at.max(job.created_at), at)))),
-        ("Ran for", started_at.map(|at| time(between(at, job.finished_at.unwrap_or_else(Timestamp::now))))),
         ("Lease ends", job.lease_expires_at.filter(|at| *at < far_off).map(when)),
-        ("Timeout", job.timeout.map(|timeout| time(timeout.as_secs_f64()))),
-        ("Finished", job.finished_at.map(when)),
+        ("Timeout", job.timeout.map(|timeout| html! { (duration(timeout.as_secs_f64())) })),
     ])
 }
 

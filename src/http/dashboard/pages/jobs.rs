@@ -10,7 +10,7 @@ use crate::http::dashboard::parts::widgets::{
     Tone, card, choices, empty, heading, job_link, queue_link, snippet, state_badge, table,
 };
 use crate::http::dashboard::{Page, Survey, View};
-use crate::model::JobState;
+use crate::model::{JobState, QueueName};
 
 const PAGE: usize = 50;
 /// A search answers after this long with what it has, and the page's script asks for the rest.
@@ -48,6 +48,12 @@ pub async fn page(view: View) -> Result<Page> {
         }
     };
     Ok(Page::new("Jobs", body))
+}
+
+/// A queue's newest jobs.
+pub async fn latest(view: &View, queue: &QueueName) -> Result<Vec<Job>> {
+    let filter = JobFilter { queue: Some(queue.clone()), ..JobFilter::default() };
+    Ok(view.mesh.store().list(&filter, &JobQuery { cursor: None, limit: Some(20), order: Order::Newest }).await?.jobs)
 }
 
 fn states(view: &View, survey: &Survey, filter: &JobFilter) -> Markup {
@@ -99,7 +105,7 @@ fn list(view: &View, filter: &JobFilter, paging: &JobQuery, found: &JobPage) -> 
             label { input #tick-all type="checkbox"; "Select this page" }
             @for verb in Verb::fitting(filter.state) { (verb.each("{id}", "{count}")) }
         }
-        div.moving { (table(&columns, html! { @for job in &found.jobs { (row(job)) } })) }
+        div.moving.jobs { (table(&columns, html! { @for job in &found.jobs { (row(job)) } })) }
         div #end-of-list {
             @if is_searching {
                 (empty("No match so far", html! {}))

@@ -2,6 +2,8 @@
 
 mod actors;
 mod bulk;
+mod campaign;
+mod campaigns;
 mod docs;
 mod failures;
 mod flow;
@@ -9,10 +11,13 @@ mod job;
 mod jobs;
 mod nodes;
 mod overview;
+mod pipelines;
 mod queue;
 mod queue_forms;
 mod queues;
+mod runs;
 mod schedules;
+mod stages;
 mod workflow;
 
 use actix_web::http::Method;
@@ -33,6 +38,10 @@ pub(super) fn routes() -> Vec<Route> {
         route("/jobs/{number}", Section::Jobs, job::page),
         route("/failures", Section::Failures, failures::page),
         route("/schedules", Section::Schedules, schedules::page),
+        route("/pipelines", Section::Pipelines, pipelines::page),
+        route("/campaigns", Section::Campaigns, campaigns::page),
+        route("/campaigns/{name}", Section::Campaigns, campaign::page),
+        route("/runs", Section::Runs, runs::page),
         route("/actors", Section::Actors, actors::page),
         route("/nodes", Section::Nodes, nodes::page),
         Route::new(Method::GET, "/docs", Access::Open, docs::page),

@@ -22,15 +22,15 @@ pub async fn page(view: View) -> Result<Page> {
     };
 
     let pool = view.mesh.store().pool_state();
-    let (statistics, meter) = (&pool.statistics, view.meter());
-    let waiting = meter.share("pool wait".into(), statistics.get_wait_time.as_nanos() as u64);
-    let statements = meter.rate("pool checkouts".into(), statistics.get_direct + statistics.get_waited);
+    let meter = view.meter();
+    let waiting = meter.share("pool wait".into(), pool.waited.as_nanos() as u64);
+    let statements = meter.rate("pool checkouts".into(), pool.checkouts);
     let oldest = survey.oldest_transaction.as_ref().filter(|open| open.seconds.is_none_or(|seconds| seconds >= 1.0));
     let database = facts([
-        ("Connections", Some(html! { (pool.connections) " open, " (pool.idle_connections) " idle" })),
+        ("Connections", Some(html! { (pool.open) " open, " (pool.idle) " idle" })),
         ("Statements", Some(html! { (rate(statements)) })),
         ("Waiting for a connection", Some(html! { (amount(waiting)) " on average" })),
-        ("Gave up waiting", Some(html! { (number(statistics.get_timed_out)) " since the start" })),
+        ("Gave up waiting", Some(html! { (number(pool.refused)) " since the start" })),
         (
             "Oldest transaction",
             Some(html! { (oldest.map_or("none older than a second".to_owned(), describe_transaction)) }),

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{queue_forms, queues};
-use crate::api::{Problem, QueueStatus};
+use crate::api::Problem;
 use crate::http::Result;
 use crate::http::dashboard::page::link;
 use crate::http::dashboard::parts::activity::History;
@@ -27,18 +27,14 @@ pub async fn page(view: View) -> Result<Page> {
     let history = History::read(&view, Some(&name), Window::Hour).await?;
     let workers = store.workers(&name, MOST_WORKERS).await?;
     let groups = store.groups(&name, MOST_GROUPS, MOST_JOBS_OF_A_GROUP).await?;
-    let here = view.mesh.queues().status().remove(&name).unwrap_or_default();
 
     let actions = html! {
-        (queue_forms::pause(&queue.queue)) (queue_forms::settings(&queue.queue)) (queue_forms::enqueue(&name))
+        (queue_forms::pause(&queue.queue)) (queue_forms::settings(&queue.queue)) (queue_forms::submit(&view, &name))
     };
     let body = html! {
         (heading(name.as_str(), queues::badges(queue), actions))
         @if let Some(concern) = attention::no_workers(queue) { (notice(concern.tone, concern.detail)) }
-        div.tiles { @for state in JobState::ALL {
-            @let jobs = link("/jobs", &[("queue", name.as_str()), ("state", &state.to_string())]);
-            (tile(&state.to_string(), number(queue.counts().of(state)), Tone::of(state), Some(jobs)))
-        } }
+        (tiles(queue))
         div.split {
             div.stack {
                 (card("Throughput", history.chooser(&view), history.throughput()))
@@ -50,7 +46,7 @@ pub async fn page(view: View) -> Result<Page> {
                 @if !groups.is_empty() { (card("Groups", groups_note(&groups), groups_table(queue, &groups))) }
             }
             div.stack {
-                (card("Now", "", now(queue, here)))
+                (card("Now", "", now(queue)))
                 (card("Workers", "seen in the last hour", workers_table(&name, &workers)))
                 (card("Policy", queue_forms::delete(&queue.queue), policy(queue)))
             }
@@ -59,8 +55,17 @@ pub async fn page(view: View) -> Result<Page> {
     Ok(Page::new(name, body))
 }
 
-fn now(queue: &Surveyed, here: QueueStatus) -> Markup {
-    let (settings, recent) = (&queue.queue.settings, queue.flow.recent);
+pub fn tiles(queue: &Surveyed) -> Markup {
+    html! {
+        div.tiles { @for state in JobState::ALL {
+            @let jobs = link("/jobs", &[("queue", queue.name().as_str()), ("state", &state.to_string())]);
+            (tile(&state.to_string(), number(queue.counts().of(state)), Tone::of(state), Some(jobs)))
+        } }
+    }
+}
+
+fn now(queue: &Surveyed) -> Markup {
+    let (settings, recent, here) = (&queue.queue.settings, queue.flow.recent, queue.here);
     let of =
         |used: f64, most: f64, text: String| html! { span.gauge { (bar(used / most, Tone::Busy)) span { (text) } } };
     let slots = settings.concurrency.map(|limit| {

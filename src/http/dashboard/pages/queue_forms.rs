@@ -4,6 +4,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use crate::api::Queue;
+use crate::http::dashboard::View;
 use crate::http::dashboard::parts::action::{Action, Kind, field, popup};
 use crate::http::dashboard::parts::format::counted;
 use crate::http::dashboard::parts::widgets::Tone;
@@ -69,14 +70,25 @@ pub fn delete(queue: &Queue) -> Action {
         .then("/queues")
 }
 
-pub fn enqueue(queue: &QueueName) -> Markup {
+/// The way to give this queue work: files, a run or a plain job.
+pub fn submit(view: &View, queue: &QueueName) -> Markup {
+    if view.mesh.pipelines().files(queue).is_ok() {
+        let upload = Action::new("Upload", format!("POST /v1/pipelines/{queue}/files"), "Uploaded, from job {id} on.");
+        let files = html! { label.whole { span { "Files" } input type="file" name="file" multiple required; } };
+        return popup("upload", "Upload files", Tone::Accent, &upload.needs(Scope::Produce).tone(Tone::Accent), files);
+    }
+    let is_run = view.mesh.runs().serves(queue);
     let options = html! {
+        @if is_run {
+            (field("Shards", "run.shards", Kind::Json, "", "the runtime's own", false))
+            (field("Or adopt the run under", "run.results_prefix", Kind::Text, "", "a results prefix", false))
+        }
         (field("Priority", "priority", Kind::Json, "", "0", false))
         (field("Delay", "delay", Kind::Text, "", "such as 90s", false))
         (field("Key", "key", Kind::Text, "", "none", false))
         (field("Group", "group", Kind::Text, "", "none", false))
     };
-    job_form("Enqueue a job", queue.as_str(), options)
+    job_form(if is_run { "Start a run" } else { "Enqueue a job" }, queue.as_str(), options)
 }
 
 /// The request's path needs a queue, and the job's own `queue` overrides it.

@@ -26,9 +26,6 @@ pub async fn page(view: View) -> Result<Page> {
 
 fn row(schedule: &Schedule) -> Markup {
     let Schedule { name, definition, .. } = schedule;
-    let (verb, done) = if schedule.paused { ("Resume", "Resumed") } else { ("Pause", "Paused") };
-    let pause =
-        Action::new(verb, format!("POST /v1/schedules/{name}/{}", verb.to_lowercase()), format!("{done} {name}."));
     let delete = Action::new("Delete", format!("DELETE /v1/schedules/{name}"), format!("Deleted {name}."))
         .confirm(format!("Delete the schedule {name}? The jobs that it has made stay."))
         .tone(Tone::Bad);
@@ -46,7 +43,7 @@ fn row(schedule: &Schedule) -> Markup {
                     @for at in [next].into_iter().chain(later) { small { (exactly(*at)) } br; }
                 }
             } }
-            td.buttons { div.actions { (pause) @if !schedule.fixed { (delete) } } }
+            td.buttons { div.actions { (Action::pause("/v1/schedules", name, schedule.paused)) @if !schedule.fixed { (delete) } } }
         }
     }
 }

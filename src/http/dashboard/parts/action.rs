@@ -35,6 +35,12 @@ impl Action {
         }
     }
 
+    /// Pauses or resumes what has this name in a collection of the API.
+    pub fn pause(collection: &str, name: impl std::fmt::Display, is_paused: bool) -> Self {
+        let (verb, done) = if is_paused { ("Resume", "Resumed") } else { ("Pause", "Paused") };
+        Self::new(verb, format!("POST {collection}/{name}/{}", verb.to_lowercase()), format!("{done} {name}."))
+    }
+
     pub fn body(self, body: Value) -> Self {
         Self { body: Some(body.to_string()), ..self }
     }

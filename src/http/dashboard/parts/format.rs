@@ -39,6 +39,10 @@ pub fn rate(per_second: f64) -> String {
     format!("{}/s", amount(per_second))
 }
 
+pub fn bytes(size: u64) -> String {
+    bytesize::ByteSize(size).to_string()
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share.clamp(0.0, 1.0) * 100.0)
 }

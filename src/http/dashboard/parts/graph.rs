@@ -87,7 +87,21 @@ impl Graph {
             to_place.extend(self.edges.iter().rev().filter(|e| e.from == node && !is_placed[e.to]).map(|e| e.to));
             row += usize::from(to_place.len() == before);
         }
+        self.close_up(&mut places);
         places
+    }
+
+    /// Lifts the starts of a fan-in, which have rows to themselves, up to the first free places.
+    fn close_up(&self, places: &mut [Place]) {
+        for node in 0..places.len() {
+            let Place { column, row } = places[node];
+            let mut targets = self.edges.iter().filter(|edge| edge.from == node).map(|edge| places[edge.to]).peekable();
+            let Some(top) = targets.peek().map(|target| target.row) else { continue };
+            if column == 0 && targets.all(|target| target.column == 1 && target.row < row) {
+                let is_free = |row: &usize| !places.contains(&Place { column, row: *row });
+                places[node].row = (top..row).find(is_free).unwrap_or(row);
+            }
+        }
     }
 }
 

@@ -46,6 +46,7 @@ async fn the_overview_marks_the_bottleneck_and_lists_what_needs_attention() {
         "1 failed job in broken",
         "reaper keeps restarting",
         "is silent",
+        "slow is the bottleneck",
         "nightly report",
     ] {
         browser.sees("#needs-attention", concern).await;

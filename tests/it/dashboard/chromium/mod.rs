@@ -1,3 +1,4 @@
+mod apps;
 mod jobs;
 mod live;
 mod mesh;
