@@ -30,14 +30,16 @@ PAYLOAD = """format('{"to": "user%s@example.org", "template": "welcome"}', n)"""
 FILL = f"""
 insert into workmesh.finished (
     id, created_at, run_at, started_at, finished_at, priority, attempt, state, queue, payload, result, error)
-select n, now(), now(), now(), now(), 0, 1, case when n % 50 = 0 then 'failed' else 'completed' end::workmesh.state,
+select n, now(), now(), now(), now(), 0, 1,
+    case when n % 50 = 0 then 'failed' when n % 997 = 0 then 'cancelled' else 'completed' end::workmesh.state,
     {QUEUE}, {PAYLOAD}, 'true', case when n % 50 = 0 then format('request %s: HTTP %s', n, 500 + n % 7) end
 from generate_series(1, 5000000) as n;
-insert into workmesh.jobs (id, queue, payload, state, run_at, priority, "group")
-select n, {QUEUE}, {PAYLOAD}, case when n % 10 = 0 then 'scheduled' else 'ready' end::workmesh.state,
-    now() + case when n % 10 = 0 then interval '1 year' else '0' end, n % 3,
-    case when n / 100 % 10 = 0 then 'tenant' || n % 30 end
-from generate_series(5000001, 6000000) as n;
+insert into workmesh.jobs (id, queue, payload, priority, state, "group", lane, run_at)
+select n, {QUEUE}, {PAYLOAD}, n % 3, state, tenant, workmesh.lane(state, tenant),
+    now() + case when state = 'scheduled' then interval '1 year' else '0' end
+from generate_series(5000001, 6000000) as n, lateral (
+    select case when n % 10 = 0 then 'scheduled' else 'ready' end::workmesh.state,
+        case when n / 100 % 10 = 0 then 'tenant' || n % 30 end) as job (state, tenant);
 select setval(pg_get_serial_sequence('workmesh.jobs', 'id'), 6000000);
 insert into workmesh.moves select queue, 'absent', state, count(*) from workmesh.all_jobs group by 1, 3;
 vacuum analyze;
@@ -56,7 +58,8 @@ analyze workmesh.activity;
 """
 PAGES = """
 / /?window=24h /queues /queues?sort=oldest /queues/q0 /queues/q0?window=24h /queues/q7
-/jobs /jobs?state=ready /jobs?state=scheduled /jobs?state=running /jobs?state=completed /jobs?state=failed
+/jobs /jobs?state=ready /jobs?state=scheduled /jobs?state=running /jobs?state=cancelled
+/jobs?state=completed /jobs?state=failed
 /jobs?state=completed&order=oldest /jobs?queue=q0 /jobs?queue=q0&state=ready /jobs?queue=q7&state=failed
 /jobs?state=completed&cursor=2500000 /jobs?search=nowhere /jobs?search=nowhere&state=completed
 /jobs?search=nowhere&state=ready /jobs?queue=q0&group=tenant7 /jobs/1 /jobs/5999801

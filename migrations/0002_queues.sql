@@ -82,7 +82,9 @@ begin
 end $$;
 
 -- Every queue, or one. A queue that has jobs counts before the roll-up has given it a row.
-create function workmesh.describe_queues(p_queue text default null) returns setof json language sql stable as $$
+-- Without `p_retrying` it reads no job.
+create function workmesh.describe_queues(p_queue text default null, p_retrying boolean default true)
+returns setof json language sql stable as $$
     with counted as (
         select queue as name, json_object_agg(state, jobs) as counts from workmesh.counts
         where p_queue is null or queue = p_queue group by queue
@@ -92,7 +94,7 @@ create function workmesh.describe_queues(p_queue text default null) returns seto
         'settings', coalesce(settings, workmesh.with_defaults('{}')),
         'fixed', array(select jsonb_object_keys(fixed)),
         'counts', coalesce(counts, '{}'),
-        'retrying', (counts -> 'scheduled') is not null and exists (
+        'retrying', p_retrying and (counts -> 'scheduled') is not null and exists (
             select from workmesh.jobs where jobs.queue = name and lane = 'scheduled' and lease_end is not null))
     from (select * from workmesh.queues where p_queue is null or name = p_queue) as queue full join counted using (name)
     order by name

@@ -21,7 +21,22 @@ create function workmesh.list_ids(
 ) returns bigint[] language plpgsql stable as $$
 declare
     v_ids bigint[];
+    v_from bigint := coalesce(p_cursor, case when p_newest then 9223372036854775807 else 0 end);
 begin
+    -- Where a state is common, the next ids of all hold enough of it, and a thousand queues need not each be asked.
+    if p_state is not null and coalesce(p_queue, p_parents_of::text, p_children_of::text) is null then
+        execute format(
+            'select array(select id from (select id, state from workmesh.%s id %s $2 order by id %s limit $3) as next
+            where state = $1 limit $4)',
+            case when p_state = 'failed' then 'finished where state = ''failed'' and'
+                when p_state in ('completed', 'cancelled') then 'finished where' else 'jobs where' end,
+            case when p_newest then '<' else '>' end, case when p_newest then 'desc' else 'asc' end)
+        into v_ids using p_state::workmesh.state, v_from, 10000 + 20 * p_limit::bigint, p_limit;
+        if cardinality(v_ids) = p_limit or p_state = 'failed' then
+            return v_ids;
+        end if;
+    end if;
+
     execute format('select array(select id from (%s) as found (id) order by id %s limit $4)', format(case
         when p_parents_of is not null
             then 'select parent_id from workmesh.edges where child_id = $5 and parent_id %1$s $3'
@@ -62,8 +77,7 @@ begin
         case when p_newest then 'desc' else 'asc' end,
         case when p_newest then 'asc' else 'desc' end), case when p_newest then 'desc' else 'asc' end)
     into v_ids
-    using p_queue, p_state::workmesh.state, coalesce(p_cursor, case when p_newest then 9223372036854775807 else 0 end),
-        p_limit, p_parents_of, p_children_of;
+    using p_queue, p_state::workmesh.state, v_from, p_limit, p_parents_of, p_children_of;
     return v_ids;
 end $$;
 

@@ -6,12 +6,12 @@ create table workmesh.activity (
     queue text collate "C",
     at timestamptz,
     grain int,
-    enqueued bigint not null,
-    started bigint not null,
-    completed bigint not null,
-    failed bigint not null,
-    retried bigint not null,
-    ready_change bigint not null,
+    enqueued float8 not null,
+    started float8 not null,
+    completed float8 not null,
+    failed float8 not null,
+    retried float8 not null,
+    ready_change float8 not null,
     waited float8 not null,    -- seconds, summed over those that started
     ran float8 not null,       -- seconds, summed over those that completed, failed or were retried
     primary key (queue, at, grain)
@@ -88,14 +88,15 @@ begin
         from unnest(p_queues) as asked (queue), lateral (
             select workmesh.seconds_between(workmesh.bucket(at, p_grain), v_current)::int / p_grain,
                 array[sum(enqueued), sum(started), sum(completed), sum(failed), sum(retried), sum(ready_change),
-                    sum(waited), sum(ran)]::float8[]
+                    sum(waited), sum(ran)]
             from workmesh.activity
             where activity.queue = asked.queue collate "C" and at >= v_current - workmesh.seconds(p_grain * p_buckets)
             group by 1) as found;
 end $$;
 
--- How long the queue's oldest ready job has been ready: the longest among the first jobs of its top 20 priorities.
-create function workmesh.oldest_ready(p_queue text) returns table (seconds float8) language sql stable as $$
+-- How long the queue's oldest ready job has been ready: the longest among the first jobs of its top priorities.
+create function workmesh.oldest_ready(p_queue text, p_priorities int) returns table (seconds float8)
+language sql stable as $$
     with recursive walk (lane, priority, since, depth) as (
         select lane, 2147483648::bigint, null::timestamptz, 0
         from (values ('line'::workmesh.lane), ('group_ready')) as kept (lane)
@@ -104,14 +105,14 @@ create function workmesh.oldest_ready(p_queue text) returns table (seconds float
             select priority::bigint, greatest(run_at, created_at) from workmesh.jobs
             where queue = p_queue and lane = walk.lane and priority < walk.priority and state = 'ready'
             order by jobs.priority desc, id limit 1) as next
-        where depth < 20
+        where depth < p_priorities
     )
     select workmesh.seconds_between(min(since), greatest(min(since), now())) from walk
 $$;
 
--- Each queue's last half minute, the workers that asked it for work in the last minute, and for `p_with_work` the
--- oldest ready job's age.
-create function workmesh.queue_flows(p_with_work text[])
+-- For one queue or each: its last half minute, and the workers that asked it for work in the last minute. And for
+-- `p_with_work` the oldest ready job's age, for which the first 50 are searched at 20 priorities and the rest at one.
+create function workmesh.queue_flows(p_queue text, p_with_work text[])
 returns table (name text, seconds float8, sums float8[], workers bigint, oldest float8) language plpgsql stable as $$
 declare
     v_since timestamptz := workmesh.bucket(now(), 5) - interval '25 seconds';
@@ -119,14 +120,17 @@ begin
     return query
         select queue::text collate "default", workmesh.seconds_between(v_since, now()),
             array[sum(enqueued), sum(started), sum(completed), sum(failed), sum(retried), sum(ready_change),
-                sum(waited), sum(ran)]::float8[], null::bigint, null::float8
-        from workmesh.activity where grain = 5 and at >= v_since and queue <> '' group by queue;
+                sum(waited), sum(ran)], null::bigint, null::float8
+        from workmesh.activity where grain = 5 and at >= v_since and queue <> '' and (p_queue is null or queue = p_queue)
+        group by queue;
     return query
         select queue::text collate "default", null::float8, null::float8[], count(*), null::float8
-        from workmesh.workers where seen_at > now() - interval '1 minute' group by queue;
+        from workmesh.workers where seen_at > now() - interval '1 minute' and (p_queue is null or queue = p_queue)
+        group by queue;
     return query
         select asked.queue, null::float8, null::float8[], null::bigint, found.seconds
-        from unnest(p_with_work) as asked (queue), workmesh.oldest_ready(asked.queue) as found;
+        from unnest(p_with_work) with ordinality as asked (queue, place),
+            workmesh.oldest_ready(asked.queue, case when place <= 50 then 20 else 1 end) as found;
 end $$;
 
 -- A queue's first groups by name. Each one's jobs are counted up to `p_most_jobs`.

@@ -128,10 +128,10 @@ impl Store {
         Ok(all)
     }
 
-    /// Queues in which nothing happens are left out. `oldest` is looked for only in those `with_work`.
-    pub async fn flows(&self, with_work: &[&QueueName]) -> Result<HashMap<QueueName, Flow>> {
+    /// Of one queue, or of all in which anything happens. `oldest` is looked for in those `with_work`, deepest first.
+    pub async fn flows(&self, only: Option<&QueueName>, with_work: &[&QueueName]) -> Result<HashMap<QueueName, Flow>> {
         let mut flows = HashMap::<_, Flow>::new();
-        for row in self.query("select * from workmesh.queue_flows($1)", &[&with_work]).await? {
+        for row in self.query("select * from workmesh.queue_flows($1, $2)", &[&only, &with_work]).await? {
             let flow = flows.entry(row.get(0)).or_default();
             match (row.get(2), row.get(3)) {
                 (Some(sums), _) => flow.recent = Activity::from_sums(row.get(1), sums),

@@ -42,7 +42,7 @@ pub use param::{Param, PgType};
 pub use pool::{PoolState, Store};
 pub use refill::{Along, Leased, Refill, Refilled, Slot, Summary};
 pub use settle::Verdict;
-pub use summaries::{Failures, Group, OpenTransaction, Workflow};
+pub use summaries::{Failures, Group, OpenTransaction, QueueSummary, Workflow};
 pub use tokens::Credentials;
 pub use upkeep::{NodeId, Reaped};
 

@@ -5,7 +5,17 @@ use serde::Deserialize;
 
 use super::pool::parse;
 use super::{Result, Store};
-use crate::model::{JobId, JobState, QueueName};
+use crate::api::Counts;
+use crate::model::{JobId, JobState, QueueName, QueueSettings};
+
+/// What can be told of a queue without reading any of its jobs.
+#[derive(Debug, Deserialize)]
+pub struct QueueSummary {
+    pub name: QueueName,
+    pub settings: QueueSettings,
+    pub fixed: Vec<String>,
+    pub counts: Counts,
+}
 
 /// A queue's failed jobs whose errors are of one kind.
 #[derive(Debug, Deserialize)]
@@ -61,6 +71,22 @@ pub struct OpenTransaction {
 }
 
 impl Store {
+    /// Of one queue, or of all by name.
+    pub async fn queue_summaries(&self, only: Option<&QueueName>) -> Result<Vec<QueueSummary>> {
+        self.parsed("select workmesh.describe_queues($1, false)::text", &[&only]).await
+    }
+
+    pub async fn queue_names(&self, most: i64) -> Result<Vec<QueueName>> {
+        self.column("select name from workmesh.queues order by name limit $1", &[&most]).await
+    }
+
+    /// In one queue, or in all together.
+    pub async fn counts(&self, only: Option<&QueueName>) -> Result<Counts> {
+        let sql = "select coalesce(json_object_agg(state, jobs), '{}')::text from (
+            select state, sum(jobs) as jobs from workmesh.counts where $1 is null or queue = $1 group by state) as total";
+        parse(self.row(sql, &[&only]).await?.get(0))
+    }
+
     /// The hundred commonest kinds among the newest `most_jobs` failed jobs.
     pub async fn failures(&self, queue: Option<&QueueName>, most_jobs: i32) -> Result<Vec<Failures>> {
         self.parsed("select workmesh.describe_failures($1, $2)", &[&queue, &most_jobs]).await

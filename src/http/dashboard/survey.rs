@@ -1,10 +1,10 @@
-//! One look at every queue, every node and the database. Most pages and the metrics start from it.
+//! One look at every queue, every node and the database. The overview and the metrics start from it.
 
 use crate::actors::Mesh;
-use crate::api::{Campaign, Counts, Node, Pass, Queue, QueueStatus};
+use crate::api::{Campaign, Counts, Node, Pass, Problem, QueueStatus};
 use crate::http::Result;
 use crate::model::{JobState, QueueName};
-use crate::store::{Flow, OpenTransaction};
+use crate::store::{Flow, OpenTransaction, QueueSummary};
 
 /// A wait shorter than this is no backlog.
 const BACKLOG_SECONDS: f64 = 5.0;
@@ -18,7 +18,7 @@ pub struct Survey {
 }
 
 pub struct Surveyed {
-    pub queue: Queue,
+    pub queue: QueueSummary,
     pub flow: Flow,
     /// On this node.
     pub here: QueueStatus,
@@ -29,26 +29,13 @@ pub struct Surveyed {
 impl Survey {
     pub async fn take(mesh: &Mesh) -> Result<Self> {
         let store = mesh.store();
-        let queues = store.queues().await?;
-        let with_work = Vec::from_iter(queues.iter().filter(|queue| queue.counts.ready > 0).map(|queue| &queue.name));
-        let mut flows = store.flows(&with_work).await?;
-        let (nodes, mut statuses) = (store.nodes().await?, mesh.queues().status());
-        let alive = nodes.iter().filter(|node| node.alive).count().max(1);
-        let surveyed = |queue: Queue| {
-            let here = statuses.remove(&queue.name).unwrap_or_default();
-            let buffered = queue.counts.running.min((here.buffered * alive) as i64);
-            Surveyed { flow: flows.remove(&queue.name).unwrap_or_default(), queue, here, buffered }
-        };
+        let nodes = store.nodes().await?;
         Ok(Self {
-            queues: queues.into_iter().map(surveyed).collect(),
+            queues: Surveyed::read(mesh, None, &nodes).await?,
             campaigns: store.campaigns().await?,
             nodes,
             oldest_transaction: store.oldest_transaction().await?,
         })
-    }
-
-    pub fn queue(&self, name: &QueueName) -> Option<&Surveyed> {
-        self.queues.binary_search_by_key(&name, |found| &found.queue.name).ok().map(|place| &self.queues[place])
     }
 
     pub fn passes_of<'a>(&'a self, queue: &'a QueueName) -> impl Iterator<Item = (&'a Campaign, &'a Pass)> {
@@ -69,14 +56,32 @@ impl Survey {
         self.nodes.iter().filter(|node| !self.nodes.iter().any(|other| other.alive && other.name == node.name))
     }
 
-    /// In one queue, or in all.
-    pub fn count(&self, queue: Option<&QueueName>, state: JobState) -> i64 {
-        let chosen = self.queues.iter().filter(|found| queue.is_none_or(|name| *name == found.queue.name));
-        chosen.map(|found| found.queue.counts.of(state)).sum()
+    pub fn count(&self, state: JobState) -> i64 {
+        self.queues.iter().map(|found| found.queue.counts.of(state)).sum()
     }
 }
 
 impl Surveyed {
+    /// One queue, at the cost of one.
+    pub async fn alone(mesh: &Mesh, name: &QueueName) -> Result<Self> {
+        let found = Self::read(mesh, Some(name), &mesh.store().nodes().await?).await?.pop();
+        found.ok_or_else(|| Problem::not_found(format_args!("queue {name}")))
+    }
+
+    async fn read(mesh: &Mesh, only: Option<&QueueName>, nodes: &[Node]) -> Result<Vec<Self>> {
+        let queues = mesh.store().queue_summaries(only).await?;
+        let mut with_work = Vec::from_iter(queues.iter().filter(|queue| queue.counts.ready > 0));
+        with_work.sort_by_key(|queue| -queue.counts.ready);
+        let mut flows = mesh.store().flows(only, &Vec::from_iter(with_work.iter().map(|queue| &queue.name))).await?;
+        let (mut statuses, alive) = (mesh.queues().status(), nodes.iter().filter(|node| node.alive).count().max(1));
+        let surveyed = |queue: QueueSummary| {
+            let here = statuses.remove(&queue.name).unwrap_or_default();
+            let buffered = queue.counts.running.min((here.buffered * alive) as i64);
+            Self { flow: flows.remove(&queue.name).unwrap_or_default(), queue, here, buffered }
+        };
+        Ok(queues.into_iter().map(surveyed).collect())
+    }
+
     pub fn name(&self) -> &QueueName {
         &self.queue.name
     }

@@ -65,7 +65,7 @@ async fn many_dashboards_share_one_reading_a_tick() {
         .await;
     let began = std::time::Instant::now();
     let dashboard = async |_| {
-        for path in ["/", "/queues", "/jobs", "/", "/nodes"] {
+        for path in ["/", "/queues", "/?window=1h", "/"] {
             server.get(path).await.expect(200);
         }
     };
@@ -103,5 +103,26 @@ async fn a_wrong_link_gets_a_page_that_names_the_cause() {
         let reply = server.get(path).await;
         assert_eq!((reply.status, reply.header("content-type")), (status, Some("text/html; charset=utf-8")), "{path}");
         assert!(reply.text.contains(cause), "{path}: {}", reply.text);
+    }
+}
+
+#[tokio::test]
+async fn a_list_across_queues_is_the_same_whether_its_state_is_common_or_rare() {
+    let server = Server::start().await;
+    let later = |queue| json!({"payload": 0, "queue": queue, "delay": "1h"});
+    let mut scheduled = server.enqueue_all("a", ["a", "b", "c"].map(later)).await;
+    for _ in 0..2 {
+        server.fill("hay", 6_000).await;
+    }
+    scheduled.extend(server.enqueue_all("a", ["c", "a", "b", "a"].map(later)).await);
+    for order in ["oldest", "newest"] {
+        let (mut listed, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor {
+            let page = server.get(&format!("/v1/jobs?state=scheduled&limit=2&order={order}&cursor={from}")).await.ok();
+            listed.extend(ids(page["jobs"].as_array().unwrap()));
+            cursor = page["next_cursor"].as_i64().map(|id| id.to_string());
+        }
+        assert_eq!(listed, scheduled, "{order}");
+        scheduled.reverse();
     }
 }

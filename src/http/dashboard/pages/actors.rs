@@ -31,7 +31,7 @@ pub async fn page(view: View) -> Result<Page> {
     };
     let body = html! {
         (heading("Actors", "This node's supervision tree. Rates cover the last few seconds.", html! {}))
-        @if let Err(problem) = view.survey().await { (notice(Tone::Bad, html! { (problem.detail) ". The figures below are live." })) }
+        @if let Err(problem) = view.mesh.store().run("select", &[]).await { (notice(Tone::Bad, html! { (problem.detail) ". The figures below are live." })) }
         (card("Supervision tree", counted(actors.len(), "actor"), tree))
     };
     Ok(Page::new("Actors", body))

@@ -80,9 +80,7 @@ pub async fn count(mesh: Data<Mesh>, Query(filter): Query<JobFilter>) -> Result<
     let noun = state.map_or("job".to_owned(), |state| format!("{state} job"));
     let place = queue.as_ref().map(|queue| format!(" in {queue}")).unwrap_or_default();
     if let (Some(state), true) = (state, filter.is_by_queue_and_state()) {
-        let queues =
-            store.queues().await?.into_iter().filter(|found| queue.as_ref().is_none_or(|name| *name == found.name));
-        return Ok(counted(queues.map(|queue| queue.counts.of(*state)).sum::<i64>(), &noun) + &place);
+        return Ok(counted(store.counts(queue.as_ref()).await?.of(*state), &noun) + &place);
     }
     let (began, mut cursor, mut count) = (Instant::now(), None, 0);
     loop {

@@ -9,10 +9,10 @@ use crate::http::dashboard::parts::widgets::{
 use crate::http::dashboard::{Page, View};
 
 pub async fn page(view: View) -> Result<Page> {
-    let survey = view.survey().await?;
+    let campaigns = view.mesh.store().campaigns().await?;
     let columns = ["Campaign", "Pass", "Progress", ">Settled", ">Fields", ">Disputed", ">Rate", ">Time left"];
     let rows = html! {
-        @for campaign in &survey.campaigns { @for (place, pass) in campaign.passes.iter().enumerate() {
+        @for campaign in &campaigns { @for (place, pass) in campaign.passes.iter().enumerate() {
             tr id={ "pass-" (campaign.name) "-" (place) } {
                 td.wide { @if place == 0 { a.name href={ "/campaigns/" (campaign.name) } { (campaign.name) } " " (state_badge(campaign)) } }
                 (pass_cells(pass))
@@ -21,13 +21,13 @@ pub async fn page(view: View) -> Result<Page> {
     };
     let body = html! {
         (heading("Campaigns", "Each hands out a range in fields, and settles them by agreement.", html! {}))
-        @if survey.campaigns.is_empty() {
+        @if campaigns.is_empty() {
             (empty("No campaigns yet", html! {
                 p { "Make one with " code { "workmesh campaigns" } ", or in the config file:" }
                 (snippet("[campaigns.backfill]\nstart = 0\nend = 1_000_000\nfield_size = 1_000\npasses = [{ queue = \"backfill\" }]"))
             }))
         } @else {
-            (card("All campaigns", counted(survey.campaigns.len(), "campaign"), table(&columns, rows)))
+            (card("All campaigns", counted(campaigns.len(), "campaign"), table(&columns, rows)))
         }
     };
     Ok(Page::new("Campaigns", body))

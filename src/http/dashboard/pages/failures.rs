@@ -10,11 +10,11 @@ use crate::model::JobState;
 use crate::store::Failures;
 
 /// How many of the newest failed jobs are grouped.
-const MOST_JOBS: i32 = 5_000;
+const MOST_JOBS: i32 = 2_000;
 
 pub async fn page(view: View) -> Result<Page> {
     let filter = JobFilter { state: Some(JobState::Failed), ..view.query(&["queue"])? };
-    let failed = view.survey().await?.count(filter.queue.as_ref(), JobState::Failed);
+    let failed = view.mesh.store().counts(filter.queue.as_ref()).await?.failed;
     let kinds = view.mesh.store().failures(filter.queue.as_ref(), MOST_JOBS).await?;
 
     let about = html! {

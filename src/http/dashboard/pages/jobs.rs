@@ -3,13 +3,13 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::bulk::{self, Verb};
-use crate::api::{Job, JobFilter, JobPage, JobQuery, Order};
+use crate::api::{Counts, Job, JobFilter, JobPage, JobQuery, Order};
 use crate::http::Result;
 use crate::http::dashboard::parts::format::{between, clipped, duration_or_dash, number, when};
 use crate::http::dashboard::parts::widgets::{
     Tone, card, choices, empty, heading, job_link, queue_link, snippet, state_badge, table,
 };
-use crate::http::dashboard::{Page, Survey, View};
+use crate::http::dashboard::{Page, View};
 use crate::model::{JobState, QueueName};
 
 const PAGE: usize = 50;
@@ -32,7 +32,8 @@ pub async fn page(view: View) -> Result<Page> {
     if view.parameter("order").is_none() {
         paging.order = Order::Newest;
     }
-    let survey = view.survey().await?;
+    let counts = view.mesh.store().counts(filter.queue.as_ref()).await?;
+    let queues = view.mesh.store().queue_names(200).await?;
     let found = view.mesh.store().list_within(&filter, &paging, SEARCH_TIME).await?;
 
     let orders = [("newest", Order::Newest), ("oldest", Order::Oldest)];
@@ -40,9 +41,9 @@ pub async fn page(view: View) -> Result<Page> {
     let body = html! {
         (heading("Jobs", "", bulk::on_all(&filter)))
         div.split.with-menu {
-            (states(&view, &survey, &filter))
+            (states(&view, &counts, &filter))
             div.stack {
-                (filters(&view, &survey))
+                (filters(&view, &queues))
                 (card("Matching jobs", choices("Order", orders), list(&view, &filter, &paging, &found)))
             }
         }
@@ -56,8 +57,8 @@ pub async fn latest(view: &View, queue: &QueueName) -> Result<Vec<Job>> {
     Ok(view.mesh.store().list(&filter, &JobQuery { cursor: None, limit: Some(20), order: Order::Newest }).await?.jobs)
 }
 
-fn states(view: &View, survey: &Survey, filter: &JobFilter) -> Markup {
-    let counts = JobState::ALL.map(|state| (state, survey.count(filter.queue.as_ref(), state)));
+fn states(view: &View, counts: &Counts, filter: &JobFilter) -> Markup {
+    let counts = JobState::ALL.map(|state| (state, counts.of(state)));
     let item = |state: Option<JobState>, count: i64| {
         let name = state.map(|state| state.to_string());
         html! {
@@ -74,7 +75,7 @@ fn states(view: &View, survey: &Survey, filter: &JobFilter) -> Markup {
     }
 }
 
-fn filters(view: &View, survey: &Survey) -> Markup {
+fn filters(view: &View, queues: &[QueueName]) -> Markup {
     let input = |name: &str, label: &str| {
         html! {
             input type="search" name=(name) value=[view.parameter(name)] placeholder=(label) aria-label=(label)
@@ -86,7 +87,7 @@ fn filters(view: &View, survey: &Survey) -> Markup {
             (input("search", "Search payloads, results and errors")) (input("queue", "Queue")) (input("group", "Group"))
             (input("key", "Key"))
             button { "Filter" }
-            datalist #queue-names { @for queue in survey.queues.iter().take(200) { option value=(queue.name()) {} } }
+            datalist #queue-names { @for queue in queues { option value=(queue) {} } }
             (view.carry(&["state", "order"]))
             @for (name, label) in LINKED_FILTERS { @if let Some(value) = view.parameter(name) {
                 (view.carry(&[name]))

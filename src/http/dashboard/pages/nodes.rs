@@ -7,9 +7,9 @@ use crate::http::dashboard::parts::widgets::{Tone, badge, card, facts, heading, 
 use crate::http::dashboard::{Page, View};
 
 pub async fn page(view: View) -> Result<Page> {
-    let survey = view.survey().await?;
+    let (nodes, oldest) = (view.mesh.store().nodes().await?, view.mesh.store().oldest_transaction().await?);
     let rows = html! {
-        @for node in &survey.nodes {
+        @for node in &nodes {
             tr id={ "node-" (node.id) } {
                 td.wide { span.name { (node.name) } " " @if node.id == view.mesh.node().id().0 { (badge(Tone::Accent, "this node")) } }
                 td { @if node.alive { (badge(Tone::Good, "alive")) } @else { (badge(Tone::Bad, "silent")) } }
@@ -25,7 +25,7 @@ pub async fn page(view: View) -> Result<Page> {
     let meter = view.meter();
     let waiting = meter.share("pool wait".into(), pool.waited.as_nanos() as u64);
     let statements = meter.rate("pool checkouts".into(), pool.checkouts);
-    let oldest = survey.oldest_transaction.as_ref().filter(|open| open.seconds.is_none_or(|seconds| seconds >= 1.0));
+    let oldest = oldest.as_ref().filter(|open| open.seconds.is_none_or(|seconds| seconds >= 1.0));
     let database = facts([
         ("Connections", Some(html! { (pool.open) " open, " (pool.idle) " idle" })),
         ("Statements", Some(html! { (rate(statements)) })),
@@ -41,7 +41,7 @@ pub async fn page(view: View) -> Result<Page> {
     let body = html! {
         (heading("Nodes", "Every server on this database. To add one, start it with the same --database-url.", html! {}))
         div.split {
-            div.stack { (card("All nodes", counted(survey.nodes.len(), "node"), table(&columns, rows))) }
+            div.stack { (card("All nodes", counted(nodes.len(), "node"), table(&columns, rows))) }
             div.stack { (card("Database", "as this node sees it", database)) }
         }
     };

@@ -36,7 +36,7 @@ fn tiles(survey: &Survey) -> Markup {
             (tile("throughput", rate(recent.rate(recent.completed)), Tone::Good, None))
             (tile("wait", duration_or_dash(recent.mean_wait()), Tone::Plain, None))
             @for state in [JobState::Scheduled, JobState::Ready, JobState::Running, JobState::Completed, JobState::Failed] {
-                (tile(&state.to_string(), number(survey.count(None, state)), Tone::of(state), Some(format!("/jobs?state={state}"))))
+                (tile(&state.to_string(), number(survey.count(state)), Tone::of(state), Some(format!("/jobs?state={state}"))))
             }
         }
     }

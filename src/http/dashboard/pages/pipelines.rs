@@ -10,6 +10,7 @@ use crate::http::dashboard::parts::graph::Graph;
 use crate::http::dashboard::parts::widgets::{
     Tone, card, empty, heading, job_link, notice, queue_link, snippet, state_badge, table,
 };
+use crate::http::dashboard::survey::Surveyed;
 use crate::http::dashboard::{Page, View};
 use crate::model::QueueName;
 use crate::spool::FileRecord;
@@ -24,8 +25,8 @@ pub async fn page(view: View) -> Result<Page> {
     let stages = Stages::measure(name.as_str(), pipeline, view.meter());
     let recent = jobs::latest(&view, name).await?;
 
-    let (survey, mut graph) = (view.survey().await?, Graph::default());
-    if let Some(queue) = survey.queue(name) {
+    let (queue, mut graph) = (Surveyed::alone(&view.mesh, name).await.ok(), Graph::default());
+    if let Some(queue) = &queue {
         let waiting = flow::draw_queue(&mut graph, queue, flow::intake(queue, pipeline));
         stages.draw(&mut graph, waiting, queue.backlog().is_some());
     }

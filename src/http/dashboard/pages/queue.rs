@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{queue_forms, queues};
-use crate::api::Problem;
+use crate::api::Counts;
 use crate::http::Result;
 use crate::http::dashboard::page::link;
 use crate::http::dashboard::parts::activity::History;
@@ -17,12 +17,11 @@ use crate::store::{Group, Window};
 
 const MOST_WORKERS: i64 = 30;
 const MOST_GROUPS: i32 = 20;
-const MOST_JOBS_OF_A_GROUP: i32 = 1_000;
+const MOST_JOBS_OF_A_GROUP: i32 = 500;
 
 pub async fn page(view: View) -> Result<Page> {
     let name: QueueName = view.path().await?;
-    let survey = view.survey().await?;
-    let queue = survey.queue(&name).ok_or_else(|| Problem::not_found(format_args!("queue {name}")))?;
+    let queue = &Surveyed::alone(&view.mesh, &name).await?;
     let store = view.mesh.store();
     let history = History::read(&view, Some(&name), Window::Hour).await?;
     let workers = store.workers(&name, MOST_WORKERS).await?;
@@ -34,7 +33,7 @@ pub async fn page(view: View) -> Result<Page> {
     let body = html! {
         (heading(name.as_str(), queues::badges(queue), actions))
         @if let Some(concern) = attention::no_workers(queue) { (notice(concern.tone, concern.detail)) }
-        (tiles(queue))
+        (tiles(&name, queue.counts()))
         div.split {
             div.stack {
                 (card("Throughput", history.chooser(&view), history.throughput()))
@@ -55,11 +54,11 @@ pub async fn page(view: View) -> Result<Page> {
     Ok(Page::new(name, body))
 }
 
-pub fn tiles(queue: &Surveyed) -> Markup {
+pub fn tiles(queue: &QueueName, counts: &Counts) -> Markup {
     html! {
         div.tiles { @for state in JobState::ALL {
-            @let jobs = link("/jobs", &[("queue", queue.name().as_str()), ("state", &state.to_string())]);
-            (tile(&state.to_string(), number(queue.counts().of(state)), Tone::of(state), Some(jobs)))
+            @let jobs = link("/jobs", &[("queue", queue.as_str()), ("state", &state.to_string())]);
+            (tile(&state.to_string(), number(counts.of(state)), Tone::of(state), Some(jobs)))
         } }
     }
 }

@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-use crate::api::Queue;
 use crate::http::dashboard::View;
 use crate::http::dashboard::parts::action::{Action, Kind, field, popup};
 use crate::http::dashboard::parts::format::counted;
 use crate::http::dashboard::parts::widgets::Tone;
 use crate::model::{JobState, QueueName, Scope, Span};
+use crate::store::QueueSummary;
 
 /// A label, the setting, whether it is a duration, and what leaving it blank means.
 const SETTINGS: [(&str, &str, bool, &str); 14] = [
@@ -28,14 +28,14 @@ const SETTINGS: [(&str, &str, bool, &str); 14] = [
     ("Depth limit", "max_depth", false, "no limit"),
 ];
 
-pub fn pause(queue: &Queue) -> Markup {
+pub fn pause(queue: &QueueSummary) -> Markup {
     let (name, is_paused) = (&queue.name, queue.settings.paused == Some(true));
     let (label, done) = if is_paused { ("Resume", "Resumed") } else { ("Pause", "Paused") };
     let action = Action::new(label, format!("PATCH /v1/queues/{name}"), format!("{done} {name}."));
     html! { @if !is_fixed(queue, "paused") { (action.body(json!({"paused": !is_paused}))) } }
 }
 
-pub fn settings(queue: &Queue) -> Markup {
+pub fn settings(queue: &QueueSummary) -> Markup {
     let values = json!(queue.settings);
     let fields = html! {
         @for (label, name, is_duration, hint) in SETTINGS {
@@ -58,11 +58,11 @@ fn written(value: &Value, is_duration: bool) -> String {
     }
 }
 
-fn is_fixed(queue: &Queue, name: &str) -> bool {
+fn is_fixed(queue: &QueueSummary, name: &str) -> bool {
     queue.fixed.iter().any(|fixed| name.split('.').next() == Some(fixed))
 }
 
-pub fn delete(queue: &Queue) -> Action {
+pub fn delete(queue: &QueueSummary) -> Action {
     let (name, jobs) = (&queue.name, JobState::ALL.map(|state| queue.counts.of(state)).iter().sum::<i64>());
     Action::new("Delete queue", format!("DELETE /v1/queues/{name}?force=true"), format!("Deleted {name}."))
         .confirm(format!("Delete the queue {name} and its {}? This cannot be undone.", counted(jobs, "job")))

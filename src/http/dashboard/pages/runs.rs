@@ -26,13 +26,13 @@ const MOST_LOG_BYTES: usize = 32 * 1024;
 pub async fn page(view: View) -> Result<Page> {
     let names = Vec::from_iter(view.mesh.runs().queues().cloned());
     let Some((name, chooser)) = view.one_of("runtime", &names)? else { return Ok(Page::new("Runs", first_steps())) };
-    let (survey, recent) = (view.survey().await?, jobs::latest(&view, name).await?);
+    let (counts, recent) = (view.mesh.store().counts(Some(name)).await?, jobs::latest(&view, name).await?);
     let about = html! { "Each job of the queue " (queue_link(name)) " is a run, which outlives the server." };
     let all = html! { a href=(link("/jobs", &[("queue", name.as_str())])) { "all of them" } };
     let columns = ["Job", "Phase", ">Shards", "Results", ">Attempt", ">Took", ">Enqueued"];
     let body = html! {
         (heading(html! { "Runs of " (name) }, about, html! { (chooser) (queue_forms::submit(&view, name)) }))
-        @if let Some(queue) = survey.queue(name) { (queue::tiles(queue)) }
+        (queue::tiles(name, &counts))
         (card("Recent runs", all, html! {
             @if recent.is_empty() { (empty("No runs yet", snippet(&format!("workmesh enqueue {name} '{{}}' --wait")))) }
             @else { div.moving { (table(&columns, html! { @for job in &recent { (row(job)) } })) } }
