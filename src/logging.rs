@@ -34,7 +34,9 @@ pub enum Format {
 
 /// Starts logging. `filter` is a level, or directives such as `warn,workmesh::actors=debug`.
 pub fn init(format: Format, filter: &str) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_new(filter).with_context(|| format!("`{filter}` is not a log filter"))?;
+    // actix calls its threads workers, which is not what the word means here.
+    let directives = format!("actix_server=warn,{filter}");
+    let filter = EnvFilter::try_new(directives).with_context(|| format!("`{filter}` is not a log filter"))?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match format {
         Format::Text => lines.with_target(false).with_ansi(io::stderr().is_terminal()).boxed(),

@@ -153,6 +153,15 @@ impl Plan {
 
     /// The private cluster takes as long as its recovery does, and its actor reports if it fails.
     async fn wait_for_database(&self, store: &Store) -> anyhow::Result<()> {
+        if self.config.database.url.is_none() {
+            // It is expected to take a moment, which is nothing to warn about.
+            let quietly = async {
+                while store.target().connect().await.is_err() {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            };
+            tokio::time::timeout(DATABASE_PATIENCE, quietly).await.ok();
+        }
         let give_up_at = self.config.database.url.as_ref().map(|_| tokio::time::Instant::now() + DATABASE_PATIENCE);
         loop {
             match store.run("select", &[]).await {
