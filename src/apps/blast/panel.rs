@@ -23,7 +23,9 @@ pub fn panel(analyst: Analyst) -> Panel {
 fn cards(analytics: &Analytics) -> Markup {
     let subjects = Vec::from_iter(analytics.top_subjects.iter().take(10).map(|top| (top.subject.clone(), top.hits)));
     let identity = |bin: &Bin| format!("{}–{}%", bin.from, bin.to.unwrap_or(100.0));
-    let evalue = |bin: &Bin| bin.to.map_or_else(|| format!("≥ {}", bin.from), |to| format!("< {to:e}"));
+    let evalue = |bin: &Bin| {
+        bin.to.map_or_else(|| format!("≥ {}", bin.from), |to| format!("{:e} – {to:e}", bin.from).replace("e0", ""))
+    };
     html! {
         div.tiles {
             (tile("hits", number(analytics.hits), Tone::Accent, None))

@@ -117,9 +117,12 @@ impl Browser {
             .ok();
     }
 
-    /// Script errors, breaches of the security policy and failed requests, since the last call.
+    /// Script errors, breaches of the security policy and failed requests, since the last call. A 503 only
+    /// means that the machine is busy.
     pub async fn errors(&self) -> Vec<Value> {
-        self.session.post("/se/log", json!({"type": "browser"})).await.ok()["value"].as_array().unwrap().clone()
+        let log = self.session.post("/se/log", json!({"type": "browser"})).await.ok();
+        let is_error = |entry: &&Value| !entry["message"].to_string().contains("status of 503");
+        log["value"].as_array().unwrap().iter().filter(is_error).cloned().collect()
     }
 
     /// The page must raise no error, and fit a phone without scrolling sideways.

@@ -108,5 +108,6 @@ addEventListener("DOMContentLoaded", () => {
     else refresh();
   });
   showState(null);
-  searchOn();
+  if ($("#problem")) refresh();
+  else searchOn();
 });

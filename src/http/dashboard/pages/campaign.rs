@@ -45,7 +45,7 @@ fn actions(Campaign { name, state, fixed, .. }: &Campaign) -> Markup {
         .then("/campaigns");
     html! {
         a.button href={ "/v1/campaigns/" (name) "/results" } download={ (name) ".jsonl" } { "Export results" }
-        (Action::pause("/v1/campaigns", name, *state == CampaignState::Paused))
+        @if *state != CampaignState::Completed { (Action::pause("/v1/campaigns", name, *state == CampaignState::Paused)) }
         @if !fixed { (delete) }
     }
 }
@@ -56,6 +56,7 @@ fn map(pass: &Pass, chunks: &[Chunk]) -> Markup {
     let height = |fields: u64, chunk: &Chunk| {
         if fields == 0 { 0.0 } else { (100.0 * fields as f64 / chunk.fields as f64).max(6.0) }
     };
+    let width = format!("{:.3}", 1.0 - 0.0014 * chunks.len() as f64);
     let tip = |chunk: &Chunk| {
         let [issued, settled, disputed] = [chunk.issued, chunk.settled, chunk.disputed].map(number);
         let (start, end, fields) = (number(&chunk.start), number(&chunk.end), counted(chunk.fields, "field"));
@@ -72,11 +73,12 @@ fn map(pass: &Pass, chunks: &[Chunk]) -> Markup {
             }
             svg viewBox={ "0 0 " (chunks.len()) " 100" } preserveAspectRatio="none" aria-hidden="true" {
                 @for (x, chunk) in chunks.iter().enumerate() {
-                    rect.track x=(x) width="0.86" height="100" {}
-                    @for (tone, fields) in [(Tone::Busy, chunk.issued), (Tone::Good, chunk.settled), (Tone::Bad, chunk.disputed)] {
+                    rect.track x=(x) width=(width) height="100" {}
+                    @for (tone, fields) in [(Tone::Busy, chunk.issued), (Tone::Good, chunk.settled)] {
                         @let height = height(fields, chunk);
-                        @if fields > 0 { rect.(tone) x=(x) y=(format!("{:.1}", 100.0 - height)) width="0.86" height=(format!("{height:.1}")) {} }
+                        @if fields > 0 { rect.(tone) x=(x) y=(format!("{:.1}", 100.0 - height)) width=(width) height=(format!("{height:.1}")) {} }
                     }
+                    @if chunk.disputed > 0 { rect.bad x=(x) width=(width) height="16" {} }
                     rect.point x=(x) width="1" height="100" data-tip=(tip(chunk)) {}
                 }
             }

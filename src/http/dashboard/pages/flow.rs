@@ -80,9 +80,8 @@ fn source(title: &str, queue: &Surveyed, lines: [String; 2], link: Option<String
 }
 
 fn producers(queue: &Surveyed) -> Node {
-    let line = |jobs, state| if jobs > 0 { format!("{} {state}", number(jobs)) } else { String::new() };
-    let mut lines = [line(queue.counts().scheduled, "scheduled"), line(queue.counts().blocked, "blocked")];
-    lines.sort_by_key(String::is_empty);
+    let counts = queue.counts();
+    let lines = [format!("{} scheduled", number(counts.scheduled)), format!("{} blocked", number(counts.blocked))];
     source("Producers", queue, lines, None)
 }
 

@@ -31,10 +31,13 @@ pub async fn page(view: View) -> Result<Page> {
 
 fn tiles(survey: &Survey) -> Markup {
     let recent: Activity = survey.queues.iter().map(|queue| queue.flow.recent).sum();
+    // A campaign's jobs are stocked ahead of demand, so their wait says nothing.
+    let unstocked = survey.queues.iter().filter(|queue| survey.passes_of(queue.name()).next().is_none());
+    let wait = unstocked.map(|queue| queue.flow.recent).sum::<Activity>().mean_wait();
     html! {
         div.tiles {
             (tile("throughput", rate(recent.rate(recent.completed)), Tone::Good, None))
-            (tile("wait", duration_or_dash(recent.mean_wait()), Tone::Plain, None))
+            (tile("wait", duration_or_dash(wait), Tone::Plain, None))
             @for state in [JobState::Scheduled, JobState::Ready, JobState::Running, JobState::Completed, JobState::Failed] {
                 (tile(&state.to_string(), number(survey.count(state)), Tone::of(state), Some(format!("/jobs?state={state}"))))
             }
