@@ -235,7 +235,8 @@ begin
     perform workmesh.lock_campaigns();
     update workmesh.campaigns set paused = p_paused where id = (workmesh.campaign_named(p_name)).id;
     for v_pass in select * from workmesh.pass where campaign = p_name and p_paused loop
-        perform workmesh.judge(v_pass, workmesh.withdraw(array(select job from workmesh.requests where pass = v_pass.id)));
+        perform workmesh.judge(
+            v_pass, workmesh.withdraw(array(select job from workmesh.requests where pass = v_pass.id)));
     end loop;
 end $$;
 
@@ -271,7 +272,8 @@ begin
     end if;
     foreach v_table in array '{gaps,fields,opinions,ballots}'::text[] loop
         execute format(
-            'delete from workmesh.%1$I where ctid = any (array(select ctid from workmesh.%1$I where pass = $1 limit $2))',
+            'delete from workmesh.%1$I
+            where ctid = any (array(select ctid from workmesh.%1$I where pass = $1 limit $2))',
             v_table) using v_pass, p_limit;
         get diagnostics v_removed = row_count;
         if v_removed = p_limit then

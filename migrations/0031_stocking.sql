@@ -1,19 +1,24 @@
 -- Turning fields into jobs. Strategies pick here, ahead of any claim, and each reads only what it takes.
 
 create function workmesh.random_below(p_bound numeric) returns numeric language sql as $$
-    select mod(((random() * 1e15)::bigint * 1e15 + (random() * 1e15)::bigint) * 1e15 + (random() * 1e15)::bigint, p_bound)
+    select mod(
+        ((random() * 1e15)::bigint * 1e15 + (random() * 1e15)::bigint) * 1e15 + (random() * 1e15)::bigint, p_bound)
 $$;
 
 -- Cuts fields out of the gaps, and returns those that were in one, in the order given.
-create function workmesh.take_from_gaps(p_pass workmesh.pass, p_fields numeric[], out taken numeric[])
-language plpgsql as $$
+create function workmesh.take_from_gaps(
+    p_pass workmesh.pass, p_fields numeric[], p_covers boolean default false, out taken numeric[]
+) language plpgsql as $$
 begin
     with hit as materialized (
         select field, place, hi, lag(field + 1, 1, lo) over (partition by hi order by field) as free_from
         from (
-            select field, min(place) as place from unnest(p_fields) with ordinality as wanted (field, place) group by field
+            select field, min(place) as place
+            from unnest(p_fields) with ordinality as wanted (field, place) group by field
         ) as wanted, lateral (
-            select lo, hi from workmesh.gaps where pass = p_pass.id and hi > field order by hi limit 1
+            -- Without the upper bound, the scan would compare every key on the index page.
+            select lo, hi from workmesh.gaps where pass = p_pass.id and hi > field and hi <= field + p_pass.chunk_size
+            order by hi limit 1
         ) as gap
         where lo <= field
     ), rest as materialized (
@@ -26,7 +31,7 @@ begin
     ), split as (
         insert into workmesh.gaps select p_pass.id, free_from, field from hit where free_from < field
     ), counted as (
-        update workmesh.chunks set issued = issued + cut.fields
+        update workmesh.chunks set issued = issued + cut.fields, covered = covered + cut.fields * p_covers::int
         from (select div(field, p_pass.chunk_size)::int as chunk, count(*) as fields from hit group by 1) as cut
         where pass = p_pass.id and workmesh.probe(chunks.chunk, cut.chunk)
     )
@@ -53,7 +58,8 @@ begin
         select field from (
             select first, least(div(size + 4, 5) - issued, p_wanted)::int as lacking from workmesh.chunks
             where pass = p_pass.id and issued * 5 < size order by chunk
-        ) as thin, lateral (select * from workmesh.lowest_unissued(p_pass.id, first, lacking) as field offset 0) as lowest
+        ) as thin,
+            lateral (select * from workmesh.lowest_unissued(p_pass.id, first, lacking) as field offset 0) as lowest
         limit p_wanted));
 end $$;
 
@@ -113,7 +119,7 @@ begin
     where pass = p_pass.id and workmesh.probe(fields.field, due.field);
 end $$;
 
--- Shares `p_wanted` among the strategies by weight, and interleaves their picks. `next` gets what the others cannot use.
+-- Shares `p_wanted` among the strategies by weight, and interleaves their picks. `next` gets what others leave.
 create function workmesh.pick_by_weight(p_pass workmesh.pass, p_wanted int) returns numeric[] language plpgsql as $$
 declare
     v_total float8 := (select greatest(1, sum(value::float8)) from jsonb_each(p_pass.strategy));
@@ -177,20 +183,22 @@ create function workmesh.running_passes(p_queue text) returns setof workmesh.pas
     select * from workmesh.pass where queue = p_queue and not paused order by campaign_id
 $$;
 
--- Brings a queue up to `p_level` ready jobs, from its oldest campaign first, and returns how many it added.
+-- Brings a queue up to `p_level` ready jobs, from its oldest campaign first, and returns how many it now has.
 create function workmesh.stock(p_queue text, p_level int) returns bigint language plpgsql as $$
 declare
     -- Fields that were begun go ahead of the stock, and this far beyond its level.
     c_ahead constant int := 256;
     v_passes workmesh.pass[];
     v_pass workmesh.pass;
+    v_ready bigint;
     v_room int;
     v_wanted int;
     v_added int := 0;
 begin
     perform workmesh.lock_campaigns();
     v_passes := array(select pass from workmesh.running_passes(p_queue) as pass);
-    v_wanted := greatest(p_level - workmesh.count_jobs(p_queue, 'ready'), -c_ahead);
+    v_ready := workmesh.count_jobs(p_queue, 'ready');
+    v_wanted := greatest(p_level - v_ready, -c_ahead);
     v_room := least(v_wanted + c_ahead, workmesh.room_in(p_queue));
     v_wanted := least(v_wanted, v_room);
 
@@ -200,7 +208,8 @@ begin
     end loop;
     foreach v_pass in array v_passes loop
         exit when v_added >= v_wanted;
-        continue when v_pass.strategy -> 'recheck' = '0' and not exists (select from workmesh.gaps where pass = v_pass.id);
+        continue when v_pass.strategy -> 'recheck' = '0'
+            and not exists (select from workmesh.gaps where pass = v_pass.id);
         v_added := v_added + workmesh.issue(v_pass, workmesh.pick_by_weight(v_pass, v_wanted - v_added));
     end loop;
     -- No campaign has a new field left.
@@ -209,7 +218,7 @@ begin
         v_added := v_added + workmesh.issue(v_pass, workmesh.pick_due(v_pass, v_wanted - v_added, 'infinity'));
         v_added := v_added + workmesh.issue(v_pass, workmesh.pick_recheck(v_pass, v_wanted - v_added));
     end loop;
-    return v_added;
+    return v_ready + v_added;
 end $$;
 
 -- Takes back those of these requests that no worker is known to hold, and returns their fields, to be judged.
@@ -219,7 +228,8 @@ declare
     v_idle bigint[];
 begin
     with idle as materialized (
-        select wanted.id, coalesce(job.attempt > 0 or job.spared is not null, true) as was_out, job.id is not null as lives
+        select wanted.id, job.id is not null as lives,
+            coalesce(job.attempt > 0 or job.spared is not null, true) as was_out
         from unnest(p_jobs) as wanted (id) left join lateral (
             select id, state, attempt, spared, buffered_by from workmesh.jobs where id = wanted.id for update
         ) as job on true
@@ -250,7 +260,9 @@ begin
         array_agg(job) filter (where state is null or state in ('completed', 'cancelled') or is_unwanted)
     into after, v_failed, v_stale
     from (select * from workmesh.requests where job > after order by job limit p_limit) as request
-        left join lateral (select state, lease_end, finished_at from workmesh.all_jobs where id = job limit 1) as job on true,
+        left join lateral (
+            select state, lease_end, finished_at from workmesh.all_jobs where id = job limit 1
+        ) as job on true,
         lateral (select workmesh.is_unwanted(request.pass, request.field) offset 0) as field (is_unwanted);
 
     if v_failed is not null then
@@ -266,8 +278,9 @@ end $$;
 create function workmesh.take_back(p_jobs bigint[]) returns void language plpgsql as $$
 begin
     perform workmesh.judge(pass, workmesh.withdraw(jobs))
-    from (select pass as id, array_agg(job) as jobs from workmesh.requests where job = any (p_jobs) group by pass) as stale,
-        lateral (select pass from workmesh.pass where id = stale.id limit 1) as found;
+    from (
+        select pass as id, array_agg(job) as jobs from workmesh.requests where job = any (p_jobs) group by pass
+    ) as stale, lateral (select pass from workmesh.pass where id = stale.id limit 1) as found;
 end $$;
 
 create function workmesh.is_unwanted(p_pass int, p_field numeric) returns boolean language plpgsql stable as $$

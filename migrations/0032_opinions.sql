@@ -32,13 +32,17 @@ begin
         with offer as materialized (
             select lease.*, (request).pass, (request).field, workmesh.may_answer(request, worker, address) as is_fit,
                 -- Withdrawn from a buffer a moment ago.
-                (request).job is null and not exists (select from workmesh.jobs where id = lease.job offset 0) as is_gone
-            from unnest(p_jobs, p_fences, p_new_fences, p_workers, p_addresses) as lease (job, fence, new_fence, worker, address)
-                left join lateral (select request from workmesh.requests as request where job = lease.job limit 1) as found
-                on true
+                (request).job is null
+                    and not exists (select from workmesh.jobs where id = lease.job offset 0) as is_gone
+            from unnest(p_jobs, p_fences, p_new_fences, p_workers, p_addresses)
+                as lease (job, fence, new_fence, worker, address)
+                left join lateral (
+                    select request from workmesh.requests as request where job = lease.job limit 1
+                ) as found on true
         ), handed as (
             update workmesh.jobs set fence = new_fence, worker = offer.worker, buffered_by = null from offer
-            where workmesh.probe(id, job) and jobs.fence = offer.fence and state = 'running' and pass is not null and is_fit
+            where workmesh.probe(id, job) and jobs.fence = offer.fence and state = 'running' and pass is not null
+                and is_fit
             returning job, new_fence, pass, field, offer.worker
         ), kept as (
             insert into workmesh.ballots select * from handed
@@ -132,29 +136,45 @@ create function workmesh.faded(p_count float8, p_since timestamptz) returns floa
         else p_count * exp(greatest(-100, workmesh.seconds_between(now(), p_since) / 300)) end
 $$;
 
--- The one place where a field's state is decided. It is settled when a result has a quorum and no other has as many
--- votes. No field may be named twice. Returns whether any is left due for another opinion, and the queues of earlier
--- passes from which jobs were withdrawn.
+-- Marks as covered those of these fields that the pass never issued, which leaves nothing to judge. Returns the others.
+create function workmesh.cover_unissued(p_pass workmesh.pass, p_fields numeric[]) returns numeric[]
+language plpgsql as $$
+declare
+    v_taken numeric[] := workmesh.take_from_gaps(p_pass, p_fields, p_covers => true);
+begin
+    insert into workmesh.fields (pass, field, state, opinions, may_recheck)
+    select p_pass.id, unnest(v_taken), 'covered', 0, false;
+    if cardinality(v_taken) < cardinality(p_fields) then
+        return array(select unnest(p_fields) except select unnest(v_taken));
+    end if;
+    return null;
+end $$;
+
+-- Decides the state of fields. One is settled when a result has a quorum and no other has as many votes. No field may
+-- be named twice. Returns whether any is left due for another opinion, and the queues of earlier passes from which jobs
+-- were withdrawn.
 create function workmesh.judge(p_pass workmesh.pass, p_fields numeric[], out any_due boolean, out thinned text[])
 language plpgsql as $$
 declare
-    v_later int[] := array(select id from workmesh.passes where campaign_id = p_pass.campaign_id and rank > p_pass.rank);
+    v_later int[] := array(
+        select id from workmesh.passes where campaign_id = p_pass.campaign_id and rank > p_pass.rank);
     v_barred text[] := array(select worker from workmesh.disqualified where campaign_id = p_pass.campaign_id);
     v_rechecks boolean := p_pass.strategy -> 'recheck' <> '0';
     v_gained numeric[];
     v_lost numeric[];
+    v_out numeric[];
     v_earlier workmesh.pass;
 begin
     with weighed as materialized (
-        select given.field, old.place, old.state as was, poll.opinions, poll.winner,
-            case when poll.opinions > old.opinions then 0 else coalesce(old.repeats, 0) end as repeats,
+        select given.field, old.place, old.state as was, heard.opinions, poll.winner,
+            case when heard.opinions > old.opinions then 0 else coalesce(old.repeats, 0) end as repeats,
             (select true from workmesh.requests where pass = p_pass.id and field = given.field) is null as is_idle,
             case
                 when poll.votes[1] >= p_pass.quorum and poll.votes[1] > coalesce(poll.votes[2], 0) then 'settled'
                 when v_later <> '{}' and 'settled' in (
                     select (select state from workmesh.fields where pass = later and field = given.field)
                     from unnest(v_later) as later) then 'covered'
-                when poll.opinions >= p_pass.max_opinions then 'disputed'
+                when heard.opinions >= p_pass.max_opinions then 'disputed'
                 else 'open'
             end::workmesh.field_state as state
         from unnest(p_fields) as given (field)
@@ -162,12 +182,18 @@ begin
                 select ctid as place, * from workmesh.fields where pass = p_pass.id and field = given.field limit 1
             ) as old on true,
             lateral (
-                select coalesce(sum(votes), 0) as opinions, array_agg(votes) as votes, (array_agg(worker))[1] as winner
+                select count(*) as opinions, array_agg(worker) as workers, array_agg(digest) as digests
+                from workmesh.opinions where pass = p_pass.id and field = given.field and worker <> all (v_barred)
+            ) as heard,
+            lateral (
+                select '{1}'::int[] as votes, workers[1] as winner where heard.opinions = 1
+                union all
+                select array_agg(votes), (array_agg(worker))[1]
                 from (
-                    select count(*)::int as votes, min(worker) as worker from workmesh.opinions
-                    where pass = p_pass.id and field = given.field and worker <> all (v_barred)
-                    group by digest order by 1 desc
+                    select count(*)::int as votes, min(worker) as worker
+                    from unnest(workers, digests) as opinion (worker, digest) group by digest order by 1 desc
                 ) as result
+                limit 1
             ) as poll
     ), judged as materialized (
         select *,
@@ -188,7 +214,7 @@ begin
         update workmesh.chunks set
             settled = chunks.settled + change.settled, covered = chunks.covered + change.covered,
             disputed = chunks.disputed + change.disputed,
-            recent = workmesh.faded(recent, recent_at) + greatest(0, change.settled + change.covered), recent_at = now()
+            recent = workmesh.faded(recent, recent_at) + greatest(0, change.settled), recent_at = now()
         from (
             select div(field, p_pass.chunk_size)::int as chunk,
                 count(*) filter (where state = 'settled') - count(*) filter (where was = 'settled') as settled,
@@ -198,18 +224,21 @@ begin
         ) as change
         where pass = p_pass.id and workmesh.probe(chunks.chunk, change.chunk)
     )
-    select bool_or(due_at is not null), array_agg(field) filter (where state = 'settled' and was is distinct from state),
+    select bool_or(due_at is not null),
+        array_agg(field) filter (where state = 'settled' and was is distinct from state),
         array_agg(field) filter (where was = 'settled' and was <> state)
     into any_due, v_gained, v_lost from judged;
 
     if p_pass.rank > 1 and coalesce(v_gained, v_lost) is not null then
         for v_earlier in select * from workmesh.pass where campaign_id = p_pass.campaign_id and rank < p_pass.rank loop
-            if cardinality(workmesh.take_from_gaps(v_earlier, v_gained)) < cardinality(v_gained) and workmesh.withdraw(
-                array(select job from workmesh.requests where pass = v_earlier.id and field = any (v_gained))) is not null
-            then
+            v_out := workmesh.cover_unissued(v_earlier, v_gained);
+            continue when coalesce(v_out, v_lost) is null;
+            if workmesh.withdraw(array(
+                select job from workmesh.requests where pass = v_earlier.id and field = any (v_out)
+            )) is not null then
                 thinned := thinned || v_earlier.queue;
             end if;
-            perform workmesh.judge(v_earlier, v_gained || v_lost);
+            perform workmesh.judge(v_earlier, v_out || v_lost);
         end loop;
     end if;
 end $$;
@@ -243,8 +272,9 @@ begin
             select *,
                 has_turn and (
                     select true from workmesh.opinions
-                    where pass = v_pass.id and field = answer.field and (worker = answer.worker or address = answer.address
-                        or job = answer.job and fence = answer.fence) is true
+                    where pass = v_pass.id and field = answer.field and (
+                        worker = answer.worker or address = answer.address or job = answer.job and fence = answer.fence
+                    ) is true
                     limit 1) is null as counts,
                 -- A late answer leaves the job to whoever has it now.
                 has_turn and (
@@ -265,7 +295,8 @@ begin
             delete from workmesh.ballots using weighed
             where workmesh.probe(ballots.job, weighed.job) and ballots.fence = weighed.fence and counts
         ), kept as (
-            insert into workmesh.ballots (job, pass, field) select job, pass, field from weighed where ends_job and not counts
+            insert into workmesh.ballots (job, pass, field) select job, pass, field from weighed
+            where ends_job and not counts
         ), repeated as (
             update workmesh.fields set repeats = repeats + 1 from weighed
             where fields.pass = v_pass.id and workmesh.probe(fields.field, weighed.field) and ends_job and not counts
@@ -275,7 +306,8 @@ begin
         select array_agg(field) filter (where counts or ends_job), array_agg(case when ends_job then job end)
         into v_fields, v_ending from weighed;
 
-        perform workmesh.pass_on_to_children(workmesh.move_to_finished('completed', v_ending, null, p_results, p_flags));
+        perform workmesh.pass_on_to_children(
+            workmesh.move_to_finished('completed', v_ending, null, p_results, p_flags));
         v_judged := workmesh.judge(v_pass, v_fields);
         if v_judged.any_due then
             -- In the same commit, so that a worker that drains the queue never finds it empty in between.
@@ -321,7 +353,8 @@ begin
         where v_review.worker is null or workmesh.has_answered(v_review.pass, field, v_review.worker, null))
     into v_last, v_fields
     from (
-        select field from workmesh.fields where pass = v_review.pass and field > v_review.after order by field limit p_limit
+        select field from workmesh.fields
+        where pass = v_review.pass and field > v_review.after order by field limit p_limit
     ) as step;
     perform workmesh.judge(pass, v_fields) from workmesh.pass where id = v_review.pass;
     delete from workmesh.reviews where id = v_review.id and v_last is null;

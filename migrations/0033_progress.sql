@@ -86,17 +86,20 @@ begin
     -- Whichever pass settled a field, it has a row in the first.
     select * into v_first from workmesh.pass where id = v_passes[cardinality(v_passes)];
     return query
-        select field::text, workmesh.field_start(v_first, field)::text, workmesh.field_start(v_first, field + 1)::text, result
+        select field::text, workmesh.field_start(v_first, field)::text, workmesh.field_start(v_first, field + 1)::text,
+            result
         from (
             select *, sum(octet_length(result)) over (rows unbounded preceding) - octet_length(result) as bytes_before
             from (
                 select field from workmesh.fields
-                where pass = v_first.id and field > p_after and (state = 'settled' or state = 'covered' and p_queue is null)
+                where pass = v_first.id and field > p_after
+                    and (state = 'settled' or state = 'covered' and p_queue is null)
                 order by field limit p_limit
             ) as page, lateral (
                 select (select result from workmesh.opinions where pass = id and field = page.field and worker = winner)
                 from unnest(v_passes) as id, lateral (
-                    select winner from workmesh.fields where pass = id and field = page.field and state = 'settled' limit 1
+                    select winner from workmesh.fields
+                    where pass = id and field = page.field and state = 'settled' limit 1
                 ) as settled
                 limit 1
             ) as opinion

@@ -23,7 +23,8 @@ begin
     select campaign_id, number, substring(campaign from '\d+$')::int, num_uniques, new.worker
     from (select * from workmesh.pass where id = new.pass and verifier in ('nice-niceonly', 'nice-detailed')) as pass,
         lateral (
-            select * from json_to_recordset(new.result::json -> 'nice_numbers') as find (number numeric, num_uniques int)
+            select *
+            from json_to_recordset(new.result::json -> 'nice_numbers') as find (number numeric, num_uniques int)
             where pass.id is not null offset 0) as find
     on conflict do nothing;
     return null;

@@ -70,7 +70,7 @@ impl Store {
         self.column("select distinct queue from workmesh.pass where not paused", &[]).await
     }
 
-    /// Brings the queue up to `level` ready jobs, and returns how many it added.
+    /// Brings the queue up to `level` ready jobs, and returns how many it now has.
     pub async fn stock(&self, queue: &QueueName, level: usize) -> Result<u64> {
         self.count("select workmesh.stock($1, $2)", &[queue, &(level as i32)]).await
     }

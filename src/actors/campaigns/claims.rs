@@ -12,6 +12,8 @@ use crate::store::{Prospect, Result, Slot, Voter};
 
 /// How often in a row a claim tries for a field that it may answer. Other claims can take the ones found for it.
 const TRIES: u32 = 8;
+/// Others can also take a whole new stock first. But it may be a pause or a limit that holds the jobs back.
+const TRIES_AT_STOCK: u32 = 4;
 /// A long poll for which there is nothing rests this long before it looks again, and then twice as long, and so on.
 const FIRST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(4);
@@ -55,11 +57,11 @@ impl Mesh {
 
     async fn take_from_stock(&self, queue: &QueueName, max: usize, wait: Span, slot: &Slot) -> Result<Vec<ClaimedJob>> {
         let mut jobs = self.take(queue, max, Span::ZERO, slot.clone()).await?;
-        // Another claim may have stocked the queue meanwhile, so it is worth a look even if this one added nothing.
-        let mut may_get_more = true;
-        while jobs.is_empty() && may_get_more {
-            may_get_more = self.store().stock(queue, LEAST_LEVEL.max(max)).await? > 0;
-            jobs = self.take(queue, max, if may_get_more { Span::ZERO } else { wait }, slot.clone()).await?;
+        let mut tries_left = TRIES_AT_STOCK;
+        while jobs.is_empty() && tries_left > 0 {
+            let is_stocked = self.store().stock(queue, LEAST_LEVEL.max(max)).await? > 0;
+            tries_left = if is_stocked { tries_left - 1 } else { 0 };
+            jobs = self.take(queue, max, if tries_left > 0 { Span::ZERO } else { wait }, slot.clone()).await?;
         }
         self.count_taken(queue, jobs.len());
         Ok(jobs)

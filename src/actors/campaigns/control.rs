@@ -24,7 +24,11 @@ impl Mesh {
 
     pub async fn pause_campaign(&self, name: &CampaignName, paused: bool) -> Result<Campaign> {
         self.store().more_patient(TIME_TO_WITHDRAW).pause_campaign(name, paused).await?;
-        self.restocked(name).await.inspect(|campaign| self.empty_buffers(campaign))
+        let campaign = self.restocked(name).await?;
+        if paused {
+            self.empty_buffers(&campaign);
+        }
+        Ok(campaign)
     }
 
     pub async fn delete_campaign(&self, name: &CampaignName) -> Result<()> {

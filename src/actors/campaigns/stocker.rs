@@ -74,18 +74,18 @@ impl Mesh {
         }
     }
 
-    /// Learns which queues are fed, and stocks them all. Returns how many jobs it added.
+    /// Learns which queues are fed, and stocks them all. Returns how many ready jobs they have.
     pub async fn stock_all(&self) -> Result<u64> {
         self.campaigns().shelves.keep(self.store().fed_queues().await?);
         self.stock_those(|_| true).await
     }
 
     async fn stock_those(&self, is_due: impl Fn(&Shelf) -> bool) -> Result<u64> {
-        let mut added = 0;
+        let mut ready = 0;
         for (queue, level) in self.campaigns().shelves.levels(is_due) {
-            added += self.store().stock(&queue, level).await?;
+            ready += self.store().stock(&queue, level).await?;
         }
-        Ok(added)
+        Ok(ready)
     }
 }
 

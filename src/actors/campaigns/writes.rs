@@ -48,7 +48,10 @@ impl Write for FindBallots {
     }
 
     async fn commit(&self, requests: &[&Vec<Self::Item>]) -> Result<Vec<Self::Answer>> {
-        store_for::<Self>(&self.0, requests).find_ballots(&Vec::from_iter(requests.iter().copied().flatten())).await
+        store_for::<Self>(&self.0, requests)
+            .urgent()
+            .find_ballots(&Vec::from_iter(requests.iter().copied().flatten()))
+            .await
     }
 }
 
@@ -70,7 +73,7 @@ impl Write for Record {
     async fn commit(&self, requests: &[&Vec<Vote>]) -> Result<Vec<()>> {
         let votes = Vec::from_iter(requests.iter().copied().flatten());
         // The database tells every node as well, but the caller's next claim could come before that.
-        for queue in store_for::<Self>(&self.0, requests).record_opinions(&votes, LEAST_LEVEL).await? {
+        for queue in store_for::<Self>(&self.0, requests).urgent().record_opinions(&votes, LEAST_LEVEL).await? {
             self.0.queues().wake(&queue, Wake::SettingsChanged);
         }
         self.0.watchers().wake(votes.iter().map(|vote| vote.ballot.lease.job));
