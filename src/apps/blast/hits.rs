@@ -112,7 +112,7 @@ fn read_rows(mut text: impl BufRead, needs_newline: bool, mut visit: impl FnMut(
     Ok(if in_report {
         Ending::CutOff("it lacks BLAST's closing line, \"# BLAST processed N queries\"")
     } else if needs_newline && row_unterminated {
-        Ending::CutOff("its last row has no newline")
+        Ending::CutOff("its last row has no newline; if the row is whole, add one")
     } else {
         Ending::Whole
     })

@@ -15,6 +15,7 @@ use std::num::NonZeroUsize;
 
 pub use self::command::BlastCommand;
 use super::App;
+use crate::config::Config;
 use crate::http::Route;
 use crate::http::dashboard::Panel;
 
@@ -28,6 +29,12 @@ pub struct Blast(routes::Analyst);
 impl App for Blast {
     fn name(&self) -> &'static str {
         "blast"
+    }
+
+    fn configure(&mut self, config: &mut Config) -> anyhow::Result<()> {
+        let section = config.section::<serde::de::IgnoredAny>(self.name())?;
+        anyhow::ensure!(section.is_none(), "[blast] has no settings: a search is a runtime, as in [runtimes.blast]");
+        Ok(())
     }
 
     fn routes(&self) -> Vec<Route> {

@@ -80,7 +80,9 @@ pub struct SearchArgs {
 impl SearchArgs {
     pub fn run(self) -> Result<()> {
         let request = Request::parse(&io::read_to_string(io::stdin())?)?;
-        let scratch = tempfile::tempdir()?;
+        fs::create_dir_all(&self.output)?;
+        // The run's clean-up reaches this directory even if we are killed, which is not so of /tmp.
+        let scratch = tempfile::tempdir_in(&self.output)?;
         let is_mine = |part| part % self.shards == self.shard;
         let (database, example_queries) = match &self.database {
             Some(dir) => (Database::open(dir)?, None),
@@ -93,7 +95,6 @@ impl SearchArgs {
         let queries = scratch.path().join("queries.fa");
         self.write_queries(request.query, example_queries, &queries)?;
 
-        fs::create_dir_all(&self.output)?;
         let hits = std::path::absolute(self.output.join("hits.out"))?;
         let parts: Vec<_> = (0..database.parts).filter(|&part| is_mine(part)).collect();
         eprintln!("searching {} of {} parts of {} sequences", parts.len(), database.parts, database.sequences);

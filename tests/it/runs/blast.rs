@@ -109,6 +109,11 @@ async fn the_top_subjects_are_those_of_an_unsharded_search() {
 }
 
 #[tokio::test]
+async fn settings_in_the_wrong_section_are_not_ignored() {
+    assert!(Server::builder().config("[blast]\nshards = 4").refusal().await.contains("[runtimes.blast]"));
+}
+
+#[tokio::test]
 async fn a_search_that_cannot_run_says_why() {
     let server = serve("", "").await;
     for (job, cause) in [
