@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Pipeline;
-use super::crew::blocking;
+use super::crew::briefly;
 use super::filer::Filing;
 use super::files::Files;
 use super::graph::{DONE, Target};
@@ -57,7 +57,7 @@ impl Attempt {
         let (job, spool) = (self.job.id, files.opened().await);
         let hold = spool.holds().hold(&record.spool_name).await;
         let path = spool.path_of(&record.spool_name);
-        let (whereabouts, record, hold) = blocking(move || (spool.recall(job.0, &record), record, hold)).await;
+        let (whereabouts, record, hold) = briefly(move || (spool.recall(job.0, &record), record, hold)).await;
         match whereabouts? {
             Whereabouts::InSpool => {}
             Whereabouts::Filed(result) => return Ok(Some(Json(result))),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
-use super::crew::blocking;
+use super::crew::{blocking, briefly};
 use super::files::{Files, Reservation, disk_problem};
 use crate::api::{Enqueued, Problem, Upload};
 use crate::spool::{Arrival, Incoming, Origin, Spool, SpoolName};
@@ -48,7 +48,9 @@ impl Files {
                 draft = blocking(write).await.map_err(disk_problem)?;
             }
         }
-        let arrival = blocking(move || draft.write()?.finish(name, origin)).await.map_err(disk_problem)?;
+        let finish = move || draft.write()?.finish(name, origin);
+        let arrival = if written == 0 { briefly(finish).await } else { blocking(finish).await };
+        let arrival = arrival.map_err(disk_problem)?;
         Ok(Received { arrival, is_keyed, room })
     }
 

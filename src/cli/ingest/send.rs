@@ -62,7 +62,7 @@ impl<'a> Sender<'a> {
     async fn send_once(&self, source: &Arc<Source>, key: &str) -> Result<Accepted, Failure> {
         let read_error = Arc::new(OnceLock::new());
         let body = if source.size <= PIECE {
-            read_whole(source.clone()).await
+            read_whole(source)
         } else {
             // A refusal that comes while the body is being sent may be lost with the connection.
             let room =
@@ -78,9 +78,10 @@ impl<'a> Sender<'a> {
     }
 }
 
-async fn read_whole(source: Arc<Source>) -> io::Result<Body> {
-    let read = move || std::fs::read(&source.path).and_then(|bytes| source.check_unchanged().map(|()| bytes));
-    Ok(tokio::task::spawn_blocking(read).await??.into())
+/// On this thread: handing so short a read to another costs more than the read.
+fn read_whole(source: &Source) -> io::Result<Body> {
+    let bytes = std::fs::read(&source.path)?;
+    source.check_unchanged().map(|()| bytes.into())
 }
 
 /// Each piece is checked before it goes, so the server never gets the whole of a file that changed on the way.

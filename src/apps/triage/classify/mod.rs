@@ -16,10 +16,8 @@ use window::Window;
 
 use super::text::looks_like_text;
 
-/// Enough for every signature but those of disc images and cartridges, which get a second look.
+/// Enough for every signature but that of a disc image, which gets a look of its own.
 const HEAD: usize = 2048;
-/// Reaches the last place where an ISO 9660 image may carry its signature.
-const DEEP_HEAD: usize = 37 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Class<'r> {
@@ -54,23 +52,16 @@ pub fn classify<'r>(file: &File, size: u64, rules: &'r [Rule]) -> io::Result<Cla
             return Ok(Class::Known(Cow::from(&rule.mime)));
         }
     }
-    // Before signatures, because many are short enough to begin a sentence: "true", "MZ", "solid ".
+    let mut window = Window::new(head, file, size);
+    if let Some(mime) = refine::evident(&window) {
+        return Ok(Class::Known(mime.into()));
+    }
+    // Before the other signatures, because many are short enough to begin a sentence: "true", "MZ", "solid ".
     if looks_like_text(head) {
         return Ok(refine::printable_format(head).map(Cow::from).map_or(Class::Text, Class::Known));
     }
-    let mut mime = by_signature(head, file, size);
-    if mime.is_none() && size > 32 * 1024 {
-        let mut deep = vec![0; DEEP_HEAD];
-        let read = file.read_at(&mut deep, 0)?;
-        mime = by_signature(&deep[..read], file, size);
-    }
-    Ok(mime.map_or(Class::Unknown, Class::Known))
-}
-
-fn by_signature(head: &[u8], file: &File, size: u64) -> Option<Cow<'static, str>> {
-    let mut window = Window::new(head, file, size);
     let format = FileFormat::from_reader(&mut window).unwrap_or_default();
-    refine::mime(format, &window)
+    Ok(refine::mime(format, &window).map_or(Class::Unknown, Class::Known))
 }
 
 /// Whether files of this type can have anything for `metadata` to report. Archives and programs do not.

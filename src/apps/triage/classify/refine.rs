@@ -36,7 +36,6 @@ const SIGNATURES: &[(&[u8], &str)] = &[
 const PRINTABLE: &[(&str, &str)] = &[
     (r"\A(\xEF\xBB\xBF)?\s*%PDF-\d", "application/pdf"),
     (r"\A(\xEF\xBB\xBF)?\{\\rtf", "application/rtf"),
-    (r"\A\xFF\xD8\xFF[\xC0-\xFE]", "image/jpeg"),
     (r"\A\x89PNG\r\n\x1A\n", "image/png"),
     (r"\A%!(PS|\r|\n)", "application/postscript"),
     (r"\AP[14](\s+#.*)*\s+\d+\s+\d+\s", "image/x-portable-bitmap"),
@@ -53,7 +52,34 @@ pub fn printable_format(head: &[u8]) -> Option<&'static str> {
     static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
         RegexSet::new(PRINTABLE.iter().map(|(pattern, _)| format!("(?-u){pattern}"))).expect("the patterns are valid")
     });
-    PATTERNS.matches(head).iter().next().map(|index| PRINTABLE[index].1)
+    // Whether any matches is much quicker to tell than which.
+    PATTERNS.is_match(head).then(|| PATTERNS.matches(head).iter().next()).flatten().map(|index| PRINTABLE[index].1)
+}
+
+/// The commonest formats, which need not be tried against hundreds of signatures.
+pub fn evident(window: &Window) -> Option<&'static str> {
+    match window.head {
+        [0xff, 0xd8, 0xff, 0xdb | 0xe0..=0xef | 0xfe, ..] => Some("image/jpeg"),
+        [b'%', b'P', b'D', b'F', b'-', ..] => Some("application/pdf"),
+        [b'P', b'K', 3, 4, ..] => office_package(window),
+        _ => None,
+    }
+}
+
+/// An Office file lists its main folder among its first few entries, which saves reading the archive's directory.
+fn office_package(window: &Window) -> Option<&'static str> {
+    let number = |bytes: &[u8]| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte));
+    let mut at = 0;
+    for _ in 0..6 {
+        let entry: [u8; 40] = window.peek(at);
+        match entry.strip_prefix(b"PK\x03\x04")?.get(26..)? {
+            [b'w', b'o', b'r', b'd', b'/', ..] => return Some(FileFormat::OfficeOpenXmlDocument.media_type()),
+            [b'p', b'p', b't', b'/', ..] => return Some(FileFormat::OfficeOpenXmlPresentation.media_type()),
+            [b'x', b'l', b'/', ..] => return Some(FileFormat::OfficeOpenXmlSpreadsheet.media_type()),
+            _ => at += 30 + number(&entry[18..22]) + number(&entry[26..28]) + number(&entry[28..30]),
+        }
+    }
+    None
 }
 
 /// The type of a file that is not text, given what the library made of it.
@@ -97,6 +123,7 @@ fn unlisted(window: &Window) -> Option<&'static str> {
         .or_else(|| head.starts_with(b"ID3").then(|| behind_id3(window)))
         .or_else(|| is_old_tar(head).then_some("application/x-tar"))
         .or_else(|| printable_format(head))
+        .or_else(|| (&window.peek(32_769) == b"CD001").then_some("application/x-iso9660-image"))
 }
 
 fn has_packets(head: &[u8], first: usize, length: usize) -> bool {

@@ -30,12 +30,20 @@ pub fn looks_like_text(head: &[u8]) -> bool {
         let odd = text.chars().filter(|&c| c == char::REPLACEMENT_CHARACTER || u8::try_from(c).is_ok_and(is_binary));
         return odd.count() * 100 <= text.len();
     }
-    memchr::memchr(0, head).is_none() && head.iter().filter(|&&byte| is_binary(byte)).count() * 100 <= head.len()
+    memchr::memchr(0, head).is_none() && binary_bytes(head) * 100 <= head.len()
+}
+
+/// Sums in bytes, which the compiler does many at a time.
+fn binary_bytes(bytes: &[u8]) -> usize {
+    bytes
+        .chunks(128)
+        .map(|chunk| usize::from(chunk.iter().fold(0, |sum: u8, &byte| sum + u8::from(is_binary(byte)))))
+        .sum()
 }
 
 /// A control code that neither editors nor terminals leave in text.
 fn is_binary(byte: u8) -> bool {
-    matches!(byte, 0..=6 | 14..=25 | 28..=31)
+    (byte <= 6) | (14..=25).contains(&byte) | (28..=31).contains(&byte)
 }
 
 impl Encoding {
