@@ -21,6 +21,7 @@ const OPENINGS: &[(&str, &str)] = &[
     (r"\A(%.*\n\s*)*\\document(class|style)[\[{]", "text/x-tex"),
     (r"\A(Received|Return-Path|Delivered-To|MIME-Version|Message-ID|From): .*\n([ \t].*\n)*[\w-]+: ", "message/rfc822"),
     (r"\AWindows Registry Editor Version|\AREGEDIT4", "text/x-ms-regedit"),
+    (r"\Asep=[,;|]\n", "text/csv"),
     (r"\A%YAML ", "application/yaml"),
 ];
 
@@ -113,7 +114,8 @@ fn table(lines: &str) -> Option<&'static str> {
     let is_table = |delimiter: u8| {
         let mut reader = csv::ReaderBuilder::new();
         let reader = reader.delimiter(delimiter).has_headers(false).flexible(true).from_reader(lines.as_bytes());
-        let rows: Vec<_> = reader.into_records().take(50).flatten().collect();
+        let is_blank = |row: &csv::StringRecord| row.len() == 1 && row[0].trim().is_empty();
+        let rows: Vec<_> = reader.into_records().take(50).flatten().filter(|row| !is_blank(row)).collect();
         let titles = rows.iter().take(2).take_while(|row| rows.len() > 4 && row.len() == 1).count();
         let rows = &rows[titles..];
         let Some(header) = rows.first() else { return false };
@@ -155,6 +157,8 @@ mod tests {
         ("<nick> hello there\n", "text/plain"),
         ("name,age\nAda,36\n\"Lovelace, A\",37\n", "text/csv"),
         ("Sales\nname;sum\na;1,5\nb;2,5\nc;3\n", "text/csv"),
+        ("a,b\n  \n1,2\n", "text/csv"),
+        ("sep=;\na;b\n1;2\n", "text/csv"),
         ("name\tage\nAda\t36\n", "text/tab-separated-values"),
         ("{\"a\": [1, 2]}\n", "application/json"),
         ("{\"a\": 1}\n{\"a\": 2}\n", "application/x-ndjson"),
