@@ -101,7 +101,7 @@ mod tests {
     fn a_container_is_named_for_its_content_and_when_cut_short_for_itself() {
         let docx = samples::docx("Title", "Author");
         assert!(mime_of(&docx).ends_with("wordprocessingml.document"));
-        assert_eq!(mime_of(&docx[..40]), "application/zip");
+        assert_eq!(mime_of(&docx[..32]), "application/zip");
         assert_eq!(mime_of(&samples::xls("Title")), "application/vnd.ms-excel");
         assert_eq!(mime_of(b"\0\0\0\x20ftypzzzz\0\0"), "video/mp4");
     }
