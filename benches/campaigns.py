@@ -120,7 +120,7 @@ def fresh(url: str, home: str) -> list[bool]:
 def seed(url: str, home: str) -> list[bool]:
     Connection(url).put("late", 5_005_000, {"next": 1, "recheck": 1})
     call(f"{url}/v1/campaigns/late/pause", {})
-    sockets = next(Path(home).rglob("postmaster.pid")).read_text().splitlines()[4]
+    sockets = str(next(Path(home).rglob(".s.PGSQL.5432")).parent)
     psql = ["psql", "-qX", "-v", "ON_ERROR_STOP=1", "-h", sockets, "-U", "workmesh", "postgres"]
     subprocess.run(psql, input=SEED, text=True, check=True)
     return []
