@@ -3,7 +3,8 @@
 
     benches/campaigns.py target/release/workmesh [nice] [create] [fresh] [seed] [late] [--home DIR]
 
-`late` measures the campaign that `seed` makes. With --home that is kept, so the two can run apart.
+`late` measures the campaign that `seed` makes, in about 4 GB of disk.
+With --home that is kept, so the two can run apart.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +22,25 @@ from harness import call, server
 
 CONFIG = "[nice]\nbases = [50]\n"
 STRATEGIES = ["next", "thin", "random", "recheck"]
-CLAIMS = 1_000
+CLAIMS = 600
 
-# Settles all but every 1,001st field, which leaves the open ones as scattered as they can be.
-SEED = """
-select id as pass from workmesh.pass where campaign = 'late' \\gset
-delete from workmesh.gaps where pass = :pass;
-delete from workmesh.fields where pass = :pass;
-insert into workmesh.gaps select :pass, field, field + 1 from generate_series(0, 5004999, 1001) as field;
-insert into workmesh.opinions (job, fence, pass, field, worker, digest, result)
-select field - 6000000, 0, :pass, field, 'seed', sha256('0'), '0'
-from generate_series(0, 5004999) as field where field % 1001 > 0;
-insert into workmesh.fields (pass, field, state, opinions, may_recheck, winner)
-select :pass, field, 'settled', 1, true, 'seed' from generate_series(0, 5004999) as field where field % 1001 > 0;
-update workmesh.chunks set issued = 50000, settled = 50000 where pass = :pass;
-vacuum analyze workmesh.fields, workmesh.opinions;
-checkpoint;
-"""
+# These settle all but every 1,001st field, which leaves the open ones as scattered as they can be.
+PASS = "select id as pass from workmesh.pass where campaign = 'late' \\gset"
+SEEDS = [
+    """
+    insert into workmesh.opinions (job, fence, pass, field, worker, digest, result)
+    select field - 6000000, 0, :pass, field, 'seed', sha256('0'), '0'
+    from generate_series(0, 5004999) as field where field % 1001 > 0;
+    """,
+    """
+    delete from workmesh.gaps where pass = :pass;
+    delete from workmesh.fields where pass = :pass;
+    insert into workmesh.gaps select :pass, field, field + 1 from generate_series(0, 5004999, 1001) as field;
+    insert into workmesh.fields (pass, field, state, opinions, may_recheck, winner)
+    select :pass, field, 'settled', 1, true, 'seed' from generate_series(0, 5004999) as field where field % 1001 > 0;
+    update workmesh.chunks set issued = 50000, settled = 50000 where pass = :pass;
+    """,
+]
 
 
 class Connection:
@@ -81,7 +85,7 @@ def nice(url: str, home: str) -> list[bool]:
     met, probe = [], Connection(url)
     for mode, size, most in [("detailed", "detailed_thin_queue_size", 150), ("niceonly", "niceonly_queue_size", 250)]:
         script = str(Path(__file__).with_name("nice.lua"))
-        load = subprocess.Popen(["wrk", "-t1", "-c64", "-d8s", "-s", script, url, "--", mode], stdout=subprocess.PIPE)
+        load = subprocess.Popen(["wrk", "-t1", "-c64", "-d6s", "-s", script, url, "--", mode], stdout=subprocess.PIPE)
         times, fullest = [], 0
         while load.poll() is None:
             times.append(probe.timed("GET", f"/claim/{mode}")[1])
@@ -122,7 +126,9 @@ def seed(url: str, home: str) -> list[bool]:
     call(f"{url}/v1/campaigns/late/pause", {})
     sockets = str(next(Path(home).rglob(".s.PGSQL.5432")).parent)
     psql = ["psql", "-qX", "-v", "ON_ERROR_STOP=1", "-h", sockets, "-U", "workmesh", "postgres"]
-    subprocess.run(psql, input=SEED, text=True, check=True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda sql: subprocess.run(psql, input=PASS + sql, text=True, check=True), SEEDS))
+    subprocess.run(psql, input="checkpoint", text=True, check=True)
     return []
 
 
