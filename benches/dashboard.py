@@ -3,7 +3,7 @@
 
     benches/dashboard.py [--binary target/release/workmesh] [--keep DIR] [pages] [sharing]
 
-It needs `psql` and 2 GB of disk. Filling the database takes a minute or two; with --keep it is reused.
+It needs `psql` and 4 GB of disk. Filling the database takes a minute or two; with --keep it is reused.
 """
 
 import argparse
