@@ -62,7 +62,9 @@ create table workmesh.jobs (
     vacuum_truncate = false
 );
 
-create index jobs_in_order on workmesh.jobs (queue, lane, priority desc, id);
+-- Once statistics say that a table is empty, reading a whole index looks as cheap as probing one, and a lookup by id
+-- would be planned on this one's last column. The predicate keeps it to the queries that name its first.
+create index jobs_in_order on workmesh.jobs (queue, lane, priority desc, id) where queue is not null;
 create index jobs_by_due_time on workmesh.jobs (run_at) where lane = 'scheduled';
 create index jobs_retrying on workmesh.jobs (queue) where lane = 'scheduled' and lease_end is not null;
 create index jobs_by_group_in_order on workmesh.jobs (queue, lane, "group", priority desc, id) where "group" is not null;
@@ -97,7 +99,7 @@ create table workmesh.finished (
     history jsonb
 ) with (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = false);
 
-create index finished_by_queue on workmesh.finished (queue, state, id);
+create index finished_by_queue on workmesh.finished (queue, state, id) where queue is not null;
 
 create view workmesh.all_jobs as
     select id, queue, state, priority, attempt, attempts_before, max_attempts, timeout, payload, null as result,
@@ -130,14 +132,14 @@ create table workmesh.keys (
 );
 
 create table workmesh.edges (
-    parent_id bigint,
-    child_id bigint,
+    parent_id bigint not null,
+    child_id bigint not null,
     met boolean not null,
-    on_failure text not null,
-    primary key (parent_id, child_id)
+    on_failure text not null
 );
 
-create index edges_by_child on workmesh.edges (child_id, parent_id);
+create unique index edges_by_parent on workmesh.edges (parent_id, child_id) where parent_id is not null;
+create index edges_by_child on workmesh.edges (child_id, parent_id) where child_id is not null;
 
 -- Parents that may have finished without seeing all their edges. See `check_parents`.
 create table workmesh.unchecked_parents (id bigint not null) with (vacuum_truncate = false);
@@ -197,6 +199,13 @@ create table workmesh.workers (
     seen_at timestamptz not null,
     primary key (queue, name)
 ) with (fillfactor = 50, vacuum_truncate = false);
+
+-- Without a primary key or this, a table refuses deletes in a database that publishes all its tables.
+alter table workmesh.tickets replica identity full;
+alter table workmesh.edges replica identity full;
+alter table workmesh.unchecked_parents replica identity full;
+alter table workmesh.moves replica identity full;
+alter table workmesh.starts replica identity full;
 
 -- A queue's tables swing between empty and huge faster than statistics follow, and functions keep their plans.
 -- So each function that the server calls is pinned to index plans...

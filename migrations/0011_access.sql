@@ -21,6 +21,7 @@ create table workmesh.sessions (
 
 -- Changes whenever either table does. It is random, so that a restored backup differs too.
 create table workmesh.keyring (version text not null);
+alter table workmesh.keyring replica identity full;
 insert into workmesh.keyring values (gen_random_uuid());
 
 -- Runs before the statement, so the row's lock also makes writers take turns.

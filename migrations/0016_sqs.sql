@@ -2,6 +2,7 @@
 
 -- Message ids begin with this, so that they differ from those of any other database.
 create table workmesh.sqs_origin as select left(gen_random_uuid()::text, 19) as id_prefix;
+alter table workmesh.sqs_origin replica identity full;
 
 -- A queue without a row here can be used through SQS too, and keeps the settings that it has.
 create table workmesh.sqs_queues (

@@ -72,6 +72,7 @@ create table workmesh.ballots (
     field numeric not null,
     worker text
 ) with (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
+alter table workmesh.ballots replica identity full;
 
 create index ballots_by_job on workmesh.ballots (job);
 

@@ -2,6 +2,7 @@
 
 -- What claim ids are enciphered with. Every node shares it, so any node takes any claim.
 create table workmesh.nice_key as select uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) as key;
+alter table workmesh.nice_key replica identity full;
 
 -- The server has computed each of these itself, so they stand whatever becomes of their fields.
 create table workmesh.nice_finds (
