@@ -167,6 +167,6 @@ impl Mesh {
     }
 }
 
-fn bounded(wait: Span) -> Duration {
+pub(super) fn bounded(wait: Span) -> Duration {
     wait.min(Span::secs(limits::WAIT_SECS)).0
 }
