@@ -8,104 +8,18 @@
 
 import argparse
 import contextlib
-import http.client
-import json
 import os
 import resource
 import signal
 import socket
 import statistics
 import subprocess
-import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from harness import free_address, service, wait_until
-
-JOB = {"payload": "x" * 98}
-ADMIN = "benchmark"
-
-
-class Client:
-    """One kept connection."""
-
-    def __init__(self, address: str, token: str = ADMIN) -> None:
-        self.connection = http.client.HTTPConnection(address, timeout=60)
-        self.headers = {"authorization": f"Bearer {token}"}
-
-    def send(self, path: str, body: Any = None) -> None:
-        content = None if body is None else json.dumps(body).encode()
-        self.connection.request("GET" if body is None else "POST", path, content, self.headers)
-
-    def timed(self, path: str, body: Any = None) -> tuple[int, float]:
-        """The status, and the milliseconds that it took."""
-        began = time.perf_counter()
-        self.send(path, body)
-        reply = self.connection.getresponse()
-        reply.read()
-        return reply.status, (time.perf_counter() - began) * 1e3
-
-    def receive(self) -> Any:
-        reply = self.connection.getresponse()
-        assert reply.status < 300, reply.read()
-        return json.load(reply)
-
-    def call(self, path: str, body: Any = None) -> Any:
-        self.send(path, body)
-        return self.receive()
-
-    def fill(self, queue: str, jobs: int) -> None:
-        for left in range(jobs, 0, -5000):
-            self.call(f"/v1/queues/{queue}/jobs", [JOB] * min(left, 5000))
-
-    def finish(self, queue: str, most: int) -> int:
-        """Claims and completes up to `most` jobs."""
-        jobs = self.call(f"/v1/queues/{queue}/claim", {"max": most})["jobs"]
-        self.call(f"/v1/queues/{queue}/claim", {"max": 0, "complete": [{"lease": job["lease"]} for job in jobs]})
-        return len(jobs)
-
-
-@dataclass
-class Node:
-    binary: str
-    address: str
-    home: Path
-    pid: int
-
-    @property
-    def database(self) -> str:
-        return f"postgresql:///postgres?user=workmesh&host={self.home}/data/postgres"
-
-    def sql(self, query: str) -> str:
-        return subprocess.check_output(["psql", "-XAtc", query, self.database], text=True).strip()
-
-    def megabytes(self, field: str = "VmRSS") -> int:
-        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) // 1024
-
-    def postgres_pids(self) -> list[int]:
-        postmaster = (self.home / "data/postgres/data/postmaster.pid").read_text().split()[0]
-        children = Path(f"/proc/{postmaster}/task/{postmaster}/children").read_text().split()
-        return [int(pid) for pid in [postmaster, *children]]
-
-    def wrk(self, seconds: int, connections: int, *script_args: object, token: str = ADMIN) -> Any:
-        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout", "30s"]
-        command += ["-H", f"Authorization: Bearer {token}", "-s", str(Path(__file__).with_suffix(".lua"))]
-        command += [f"http://{self.address}", "--", *map(str, script_args)]
-        return json.loads(subprocess.check_output(command).splitlines()[-1])
-
-
-@contextlib.contextmanager
-def serve(binary: str, config: str = "", *more: str) -> Iterator[Node]:
-    with tempfile.TemporaryDirectory() as home:
-        address, file = free_address(), Path(home, "workmesh.toml")
-        file.write_text(config)
-        command = [binary, "serve", "--config", str(file), "--data-dir", f"{home}/data", "--listen", address, *more]
-        with service(command, f"http://{address}/readyz", WORKMESH_TOKEN=ADMIN) as process:
-            yield Node(binary, address, Path(home), process.pid)
+from harness import wait_until
+from node import ADMIN, JOB, Client, Node, serve
 
 
 def cpu_seconds(pids: list[int]) -> float:
@@ -183,8 +97,10 @@ def spread(node: Node, _: int) -> None:
     for batch in (1, 50):
         rates = []
         for queues in (1, 1000):
-            filled = node.wrk(3, 64, "enqueue", queues, batch)
-            rates.append((filled["jobs_per_second"], node.wrk(2, 64, "drain", queues, batch)["jobs_per_second"]))
+            filled = node.wrk(6 // min(batch, 2), 64, "enqueue", queues=queues, batch=batch)
+            # The first second starts the queues' actors.
+            _, drained = (node.wrk(seconds, 64, "drain", queues=queues, batch=batch) for seconds in (1, 3))
+            rates.append((filled["jobs_per_second"], drained["jobs_per_second"]))
         for name, one, many in zip(("enqueue", "claim and complete"), *rates):
             print(f"{name}, {batch} a request: {one}/s on one queue, {many}/s on 1,000: {many / one:.0%} (target: 50%)")
 
@@ -193,9 +109,9 @@ def overload(node: Node, _: int) -> None:
     worker = Client(node.address)
     worker.fill("held", 2000)
     leases = [job["lease"] for job in worker.call("/v1/queues/held/claim", {"max": 2000})["jobs"]]
-    capacity = node.wrk(2, 8, "enqueue", 1, 100)["jobs_per_second"]
+    capacity = node.wrk(2, 8, "enqueue", batch=100)["jobs_per_second"]
     with ThreadPoolExecutor() as pool:
-        flood, probes, results = pool.submit(node.wrk, 6, 4000, "enqueue", 1, 100), [], []
+        flood, probes, results = pool.submit(node.wrk, 6, 4000, "enqueue", batch=100), [], []
         while not flood.done():
             probes.append(worker.timed("/healthz"))
             results.append(worker.timed(f"/v1/leases/{leases.pop()}/complete", {}))
