@@ -101,6 +101,13 @@ create table workmesh.finished (
 
 create index finished_by_queue on workmesh.finished (queue, state, id) where queue is not null;
 
+-- The default compression writes a large payload several times more slowly. Not every PostgreSQL is built with this one.
+do $$ begin
+    alter table workmesh.jobs alter payload set compression lz4, alter checkpoint set compression lz4;
+    alter table workmesh.finished alter payload set compression lz4, alter result set compression lz4;
+exception when feature_not_supported then null;
+end $$;
+
 create view workmesh.all_jobs as
     select id, queue, state, priority, attempt, attempts_before, max_attempts, timeout, payload, null as result,
         null::jsonb as flags, error, progress, checkpoint, key, "group", unmet, attributes, worker, created_at, run_at,
@@ -240,17 +247,22 @@ begin
     raise exception using errcode = 'WM000', message = p_detail, hint = p_code;
 end $$;
 
--- A job's history with one more event. Enqueueing and a first attempt that succeeds write none: columns tell those.
-create function workmesh.with_event(
-    p_history jsonb, p_event text, p_detail text default null, p_attempt int default null, p_worker text default null,
+-- Enqueueing and a first attempt that succeeds write no event: columns tell those.
+create function workmesh.event(
+    p_event text, p_detail text default null, p_attempt int default null, p_worker text default null,
     p_at timestamptz default clock_timestamp()
-) returns jsonb language plpgsql as $$
-begin
-    return jsonb_path_query_array(
-        coalesce(p_history, '[]') || jsonb_strip_nulls(jsonb_build_object(
-            'at', p_at, 'event', p_event, 'attempt', p_attempt, 'worker', p_worker, 'detail', p_detail)),
-        '$[last - 99 to last]');
-end $$;
+) returns jsonb language sql as $$
+    select jsonb_build_object('at', p_at, 'event', p_event, 'attempt', p_attempt, 'worker', p_worker, 'detail', p_detail)
+$$;
+
+-- A job's history with one or two more events, of which it keeps about the last hundred.
+create function workmesh.with_events(p_history jsonb, p_events jsonb) returns jsonb language sql as $$
+    select case when jsonb_array_length(p_history) > 98 then jsonb_path_query_array(p_history, '$[last - 97 to last]')
+        else coalesce(p_history, '[]') end || p_events
+$$;
+
+create function workmesh.with_event(p_history jsonb, p_event text, p_detail text default null) returns jsonb
+language sql as $$ select workmesh.with_events(p_history, workmesh.event(p_event, p_detail)) $$;
 
 create function workmesh.record_event(p_id bigint, p_event text, p_detail text default null)
 returns void language plpgsql as $$

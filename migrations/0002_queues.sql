@@ -23,9 +23,15 @@ create table workmesh.queues (
 
 create index queues_by_prune_time on workmesh.queues (prune_at);
 
+-- For a `from` clause, where it becomes part of the query and so costs no call for each row.
+create function workmesh.settings_of(p_queue text) returns table (settings jsonb) language sql stable as $$
+    select coalesce((select settings from workmesh.queues where name = p_queue), (select workmesh.with_defaults('{}')))
+    offset 0
+$$;
+
 create function workmesh.settings(p_queue text) returns jsonb language plpgsql stable as $$
 begin
-    return coalesce((select settings from workmesh.queues where name = p_queue), workmesh.with_defaults('{}'));
+    return (select settings from workmesh.settings_of(p_queue));
 end $$;
 
 create function workmesh.count_jobs(p_queue text, variadic p_states workmesh.state[]) returns bigint

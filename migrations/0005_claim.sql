@@ -1,4 +1,4 @@
--- The one way to a lease.
+-- Which jobs go next. Each picker locks the rows that it names, and `refill` then leases them.
 
 create function workmesh.promote_due(p_limit int) returns bigint language plpgsql as $$
 declare
@@ -17,32 +17,37 @@ begin
     return cardinality(v_ids);
 end $$;
 
--- Locks the next ready jobs that have no group. The caller's cursor skips what it knows to be taken: look at each of
--- `p_priorities` from the matching id in `p_from`, and then at every priority under `p_below`.
-create function workmesh.pick_from_line(
-    p_queue text, p_wanted int, p_priorities int[] default '{}', p_from bigint[] default '{}',
-    p_below bigint default 2147483648
-) returns table (place tid, bytes int) language plpgsql as $$
-declare
-    v_found int := 0;
+-- Rows that are locked for leasing, in the order that they are to run, and the size of their payloads.
+create type workmesh.pick as (places tid[], bytes bigint);
+
+-- Locks the next ready jobs that have no group, in each of several queues. A queue's actor knows where those can lie,
+-- and gives that as stretches: the priorities from `p_highs` down to `p_lows`, and the ids from `p_from`. The nth
+-- queue's stretches are those after `p_ends[n - 1]`, up to `p_ends[n]`.
+create function workmesh.pick_from_lines(
+    p_queues text[], p_wanted int[], p_ends int[], p_highs int[], p_lows int[], p_from bigint[]
+) returns workmesh.pick[] language plpgsql as $$
 begin
-    if p_priorities <> '{}' then
-        return query
-            select job.* from unnest(p_priorities, p_from) as mark (priority, id), lateral (
-                select ctid, octet_length(payload) from workmesh.jobs
-                where queue = p_queue and lane = 'line' and workmesh.probe(priority, mark.priority) and id >= mark.id
-                    and state = 'ready'
-                order by priority desc, id limit p_wanted for no key update skip locked) as job
-            limit p_wanted;
-        get diagnostics v_found = row_count;
-    end if;
-    if v_found < p_wanted and p_below > -2147483648 then
-        return query
-            select ctid, octet_length(payload) from workmesh.jobs
-            where queue = p_queue and lane = 'line' and priority < p_below and state = 'ready'
-            order by priority desc, id limit p_wanted - v_found for no key update skip locked;
-    end if;
+    return array(
+        select (
+            select (coalesce(array_agg(place), '{}'), sum(bytes))::workmesh.pick from (
+                select job.*
+                from (select generate_series(coalesce(p_ends[n - 1], 0) + 1, p_ends[n]) as stretch) as stretches, lateral (
+                    select ctid as place, octet_length(payload) as bytes from workmesh.jobs
+                    where queue = p_queues[n] and lane = 'line' and priority between p_lows[stretch] and p_highs[stretch]
+                        and id >= p_from[stretch] and state = 'ready'
+                    order by priority desc, id limit p_wanted[n] for no key update skip locked) as job
+                limit p_wanted[n]) as picked)
+        from (select generate_series(1, cardinality(p_queues)) as n) as queues);
 end $$;
+
+-- The same for one queue, by default from its start.
+create function workmesh.pick_from_line(
+    p_queue text, p_wanted int, p_highs int[] default '{2147483647}', p_lows int[] default '{-2147483648}',
+    p_from bigint[] default '{0}'
+) returns tid[] language sql as $$
+    select (workmesh.pick_from_lines(
+        array[p_queue], array[p_wanted], array[cardinality(p_highs)], p_highs, p_lows, p_from))[1].places
+$$;
 
 create function workmesh.has_ready(p_queue text, p_lane workmesh.lane) returns boolean language plpgsql stable as $$
 begin
@@ -93,10 +98,30 @@ begin
         limit p_wanted;
 end $$;
 
+-- Locks the first jobs of each group after `p_after`, a turn's worth of each, until it has enough or runs out of groups.
+-- A turn is one job, and a few in a large refill: finding a group costs more than reading on in it.
+create function workmesh.pick_turns(p_queue text, p_after text, p_wanted int, out places tid[], out last_group text)
+language plpgsql as $$
+declare
+    c_turn constant int := least(ceil(p_wanted / 100.0), 8);
+begin
+    with recursive walk (name, taken, so_far) as (
+        select p_after collate "C", '{}'::tid[], 0::bigint
+        union all
+        select turn.name, turn.taken, so_far + cardinality(turn.taken) from walk, lateral (
+            select max("group") as name, array_agg(ctid) as taken from (
+                select "group", ctid from workmesh.jobs where queue = p_queue and lane = 'group_ready' and "group" > walk.name
+                order by "group", priority desc, id limit least(c_turn, p_wanted - so_far) for no key update skip locked
+            ) as job) as turn
+        where so_far < p_wanted
+    )
+    select array(select unnest(taken) from walk), (select max(name) from walk) into places, last_group;
+end $$;
+
 -- Locks the next ready jobs, taking turns among groups from where the last refill stopped. Jobs without a group take
 -- their turn as the group '', to which `p_limit` does not apply. The caller holds the queue's gate.
-create function workmesh.pick_from_groups(p_queue text, p_wanted int, p_limit int)
-returns table (place tid, bytes int) language plpgsql as $$
+create function workmesh.pick_from_groups(p_queue text, p_wanted int, p_limit int) returns tid[]
+language plpgsql as $$
 declare
     v_last text := (select last_group from workmesh.gates where queue = p_queue);
     v_names text[];
@@ -105,9 +130,18 @@ declare
     v_head_ids bigint[];
     v_share int;
     v_places tid[];
-    v_bytes int[];
     v_more boolean;
+    v_turns record;
 begin
+    -- With no limit to count against, and enough groups before the turn comes round, one pass does it.
+    if p_limit is null then
+        v_turns := workmesh.pick_turns(p_queue, v_last, p_wanted);
+        if cardinality(v_turns.places) = p_wanted then
+            update workmesh.gates set last_group = v_turns.last_group where queue = p_queue;
+            return v_turns.places;
+        end if;
+    end if;
+
     select array_agg(name), array_agg(room), array_agg(head_priority), array_agg(head_id)
     into v_names, v_rooms, v_head_priorities, v_head_ids
     from (
@@ -119,15 +153,15 @@ begin
         limit p_wanted
     ) as open;
     if v_names is null then
-        return;
+        return '{}';
     end if;
 
     -- Each group gets an even share. Where some cannot use theirs, the shares grow.
     v_share := ceil(p_wanted::float8 / cardinality(v_names));
     loop
-        select array_agg(picked.place), array_agg(picked.bytes), (array_agg(name))[count(*)],
+        select array_agg(place), (array_agg(name))[count(*)],
             bool_or(turn = v_share and room > v_share)
-        into v_places, v_bytes, v_last, v_more
+        into v_places, v_last, v_more
         from (
             select *, number - min(number) over (partition by rank) + 1 as turn from (
                 select *, row_number() over () as number from (
@@ -135,7 +169,7 @@ begin
                     from unnest(v_names, v_rooms, v_head_priorities, v_head_ids)
                         with ordinality as open (name, room, head_priority, head_id, rank),
                         lateral (
-                            select ctid as place, octet_length(payload) as bytes from workmesh.jobs
+                            select ctid as place from workmesh.jobs
                             where name <> '' and queue = p_queue and lane = 'group_ready'
                                 and workmesh.probe("group", name)
                                 and priority between coalesce(head_priority, -2147483648)
@@ -144,7 +178,7 @@ begin
                             order by "group", priority desc, id limit least(room, v_share)
                             for no key update skip locked) as job
                     union all
-                    select *, '', p_wanted, array_position(v_names, '') from workmesh.pick_from_line(p_queue, v_share)
+                    select unnest(workmesh.pick_from_line(p_queue, v_share)), '', p_wanted, array_position(v_names, '')
                     where '' = any (v_names)
                 ) as locked
             ) as numbered
@@ -155,12 +189,12 @@ begin
     end loop;
 
     update workmesh.gates set last_group = coalesce(v_last, v_names[cardinality(v_names)]) where queue = p_queue;
-    return query select * from unnest(v_places, v_bytes);
+    return coalesce(v_places, '{}');
 end $$;
 
 -- As `pick_from_groups`, for one claim that will work through its jobs in order. It gets a run of jobs from the head
 -- of each group. Of the next few groups in turn, those that have waited longest go first.
-create function workmesh.pick_runs(p_queue text, p_wanted int) returns table (place tid, bytes int) language plpgsql as $$
+create function workmesh.pick_runs(p_queue text, p_wanted int) returns tid[] language plpgsql as $$
 declare
     v_last text := (select last_group from workmesh.gates where queue = p_queue);
     v_choice int := greatest(p_wanted, 16);
@@ -177,7 +211,7 @@ begin
     ) as open;
     update workmesh.gates set last_group = v_last where queue = p_queue and last_group <> v_last;
 
-    return query
+    return array(
         select job.* from unnest(v_names) as name, lateral (
             select id from (
                 select id, bool_and(state = 'ready' and (fence is not null or running.jobs = 0))
@@ -187,207 +221,11 @@ begin
                     order by "group", id limit p_wanted) as front
             ) as marked where is_in_run
         ) as run, lateral (
-            select ctid, octet_length(payload) from workmesh.jobs where id = run.id and state = 'ready' for no key update
+            select ctid from workmesh.jobs where id = run.id and state = 'ready' for no key update
         ) as job
         union all
-        select * from workmesh.pick_from_line(p_queue, p_wanted)
-        limit p_wanted;
-end $$;
-
--- Locks the queue's gate, and returns how many more jobs its limits let start. It counts in statements after the lock:
--- one that waited for it would still see the counts from before.
-create function workmesh.enter_gate(p_queue text, p_settings jsonb) returns bigint language plpgsql as $$
-declare
-    v_started bigint;
-begin
-    loop
-        select started into v_started from workmesh.gates where queue = p_queue for update;
-        exit when found;
-        insert into workmesh.gates (queue) values (p_queue) on conflict do nothing;
-    end loop;
-    if p_settings ? 'rate' then
-        with past as (
-            delete from workmesh.starts
-            where queue = p_queue
-                and at <= (select clock_timestamp() - workmesh.seconds((p_settings #> '{rate,per}')::float8))
-            returning jobs
-        )
-        update workmesh.gates set started = started - coalesce((select sum(jobs) from past), 0)
-        where queue = p_queue returning started into v_started;
-    end if;
-    return least(
-        (p_settings #> '{rate,limit}')::bigint - v_started,
-        case when p_settings ? 'concurrency'
-            then (p_settings -> 'concurrency')::bigint - workmesh.count_jobs(p_queue, 'running') end);
-end $$;
-
--- Counts starts against the rate. Returns the seconds until the next may start, if that is not at once.
-create function workmesh.record_starts(p_queue text, p_rate jsonb, p_jobs int, p_at timestamptz) returns float8
-language plpgsql as $$
-declare
-    v_started bigint;
-begin
-    insert into workmesh.starts select p_queue, p_at, p_jobs where p_jobs > 0;
-    update workmesh.gates set started = started + p_jobs where queue = p_queue returning started into v_started;
-    return case when v_started >= (p_rate -> 'limit')::bigint then (p_rate -> 'per')::float8
-        - workmesh.seconds_between((select min(at) from workmesh.starts where queue = p_queue), clock_timestamp()) end;
-end $$;
-
--- The results that a job's claim carries, unless they are too many or too large.
-create function workmesh.parent_results(p_id bigint) returns text language plpgsql stable as $$
-begin
-    return (
-        select case when count(*) <= 1000 and max(bytes) <= 1048576 then '[' || string_agg(
-            format('{"id":%s,"state":"%s","result":%s}', id, state, coalesce(result, 'null')), ',')
-            filter (where bytes <= 1048576) || ']' end
-        from (
-            select parent.*, sum(coalesce(octet_length(result), 0)) over (rows unbounded preceding) as bytes
-            from (select parent_id from workmesh.edges where child_id = p_id order by parent_id limit 1001) as edge,
-                lateral (select id, state, result from workmesh.all_jobs where id = parent_id limit 1) as parent
-        ) as parents);
-end $$;
-
--- Leases jobs to slots. A slot is a fence, a worker and a lease time (null: the queue's; infinity: it never expires).
--- The first `p_demand` slots belong to claims. The rest fill a buffer, so their leases are `p_hold` longer.
--- With `p_thorough`, coming up short sends the search back to the start, past the cursor.
--- With `p_in_runs`, the slots are one claim's, and it takes runs from ordered groups.
---
--- New jobs without options, and the results of finished ones, can come along to share its commit.
---
--- A row per job, and a last one that holds only `summary`.
-create function workmesh.refill(
-    p_queue text, p_node bigint, p_fences bigint[], p_workers text[], p_lease_times float8[], p_demand int,
-    p_hold float8, p_priorities int[], p_from bigint[], p_below bigint, p_thorough boolean, p_patience float8,
-    p_in_runs boolean, p_new_payloads text[], p_done_ids bigint[], p_done_fences bigint[], p_done_results text[]
-) returns table (
-    job_id bigint, job_fence bigint, job_priority int, job_attempt int, job_payload text, job_checkpoint text,
-    job_lease_until timestamptz, job_lease_for float8, job_timeout float8, job_group text, job_attributes text,
-    job_parents text, summary text
-) language plpgsql as $$
-declare
-    -- Where a refill's payloads pass this many bytes, it stops.
-    c_bytes constant int := 16 * 1024 * 1024;
-    v_added bigint[];
-    v_accepted boolean[];
-    v_settings jsonb;
-    v_lease_for float8;
-    v_timeout float8;
-    v_grouped boolean := false;
-    v_gated boolean := false;
-    v_rewound boolean := false;
-    v_asked int := cardinality(p_fences);
-    v_wanted int := 0;
-    v_picked int := 0;
-    v_places tid[];
-    v_bytes bigint;
-    v_now timestamptz;
-    v_retry_in float8;
-begin
-    if p_new_payloads is not null then
-        v_added := (workmesh.add_jobs(array_fill(p_queue, array[cardinality(p_new_payloads)]), p_new_payloads)).ids;
-        p_priorities := p_priorities || 0;
-        p_from := p_from || v_added[1];
-    end if;
-    if p_done_ids is not null then
-        select array_agg(accepted) into v_accepted
-        from workmesh.settle(p_done_ids, p_done_fences, null, p_done_results, null, null);
-    end if;
-
-    v_settings := workmesh.settings(p_queue);
-    v_lease_for := v_settings -> 'lease_for';
-    v_timeout := v_settings -> 'timeout';
-    while v_settings -> 'paused' = 'false' loop
-        v_grouped := workmesh.has_ready(p_queue, 'group_ready');
-        v_gated := v_grouped or v_settings ?| '{concurrency,rate,group_concurrency}';
-        v_wanted := v_asked;
-        if v_gated then
-            -- The database could not tell a buffered job from a running one, so limits would not hold.
-            v_asked := p_demand;
-            v_wanted := least(v_asked, workmesh.enter_gate(p_queue, v_settings));
-        end if;
-        exit when v_wanted <= 0;
-
-        if not v_grouped then
-            select count(*), array_agg(place), sum(bytes) into v_picked, v_places, v_bytes
-            from workmesh.pick_from_line(p_queue, v_wanted, p_priorities, p_from, p_below);
-        elsif p_in_runs then
-            select count(*), array_agg(place), sum(bytes) into v_picked, v_places, v_bytes
-            from workmesh.pick_runs(p_queue, v_wanted);
-        else
-            select count(*), array_agg(place), sum(bytes) into v_picked, v_places, v_bytes
-            from workmesh.pick_from_groups(p_queue, v_wanted, (v_settings -> 'group_concurrency')::int);
-        end if;
-        exit when v_picked = v_wanted or v_rewound or not p_thorough;
-        v_rewound := true;
-        exit when workmesh.promote_due(1000) = 0 and (v_grouped or p_below > 2147483647);
-        p_priorities := '{}';
-        p_below := 2147483648;
-    end loop;
-
-    if v_bytes > c_bytes then
-        select array_agg(place) into v_places from (
-            select place, sum(bytes) over (rows unbounded preceding) - bytes as bytes_before
-            from unnest(v_places) as place, lateral (
-                select octet_length(payload) as bytes from workmesh.jobs where ctid = place limit 1) as job
-        ) as weighed where bytes_before < c_bytes;
-    end if;
-
-    -- A caller that has given up will never hear of these leases.
-    v_now := clock_timestamp();
-    if v_now > statement_timestamp() + workmesh.seconds(p_patience) then
-        perform workmesh.refuse('busy', 'the database took too long over this claim');
-    end if;
-
-    if v_places is not null then
-        return query
-            with leased as (
-                update workmesh.jobs as job set
-                    state = 'running', lane = workmesh.lane('running', "group"), attempt = attempt + 1,
-                    fence = slot.fence, worker = slot.worker,
-                    started_at = v_now, lease_end = null, progress = null, lease_for = slot.lease_for,
-                    buffered_by = case when slot.buffered then p_node end,
-                    timeout_at = slot.since + workmesh.seconds(coalesce(timeout, v_timeout)),
-                    lease_until = case when slot.lease_for = 'infinity' then '9999-01-01Z'
-                        else slot.since + workmesh.seconds(least(slot.lease_for, coalesce(timeout, v_timeout))) end
-                from (
-                    select place, fence, worker, coalesce(lease_for, v_lease_for) as lease_for,
-                        number > p_demand as buffered,
-                        case when number > p_demand then v_now + workmesh.seconds(p_hold) else v_now end as since
-                    from unnest(v_places, p_fences[:v_picked], p_workers[:v_picked], p_lease_times[:v_picked])
-                        with ordinality as slot (place, fence, worker, lease_for, number)
-                ) as slot
-                where job.ctid = slot.place
-                returning id, job.fence, priority, attempt, payload, checkpoint, lease_until, job.lease_for, timeout,
-                    "group", attributes, unmet, greatest(run_at, created_at) as ready_at
-            ), summed as (
-                select array_agg(id) as ids, min(lease_until) as check_at,
-                    sum(workmesh.seconds_between(ready_at, v_now)) as waited
-                from leased
-            ), ticket as (
-                insert into workmesh.tickets select least(check_at, v_now + '1 hour'), p_fences[1], ids from summed
-            ), moved as (
-                insert into workmesh.moves select p_queue, 'ready', 'running', cardinality(ids), waited from summed
-            )
-            select id, fence, priority, attempt, payload, checkpoint, lease_until, lease_for,
-                coalesce(timeout, v_timeout), "group"::text collate "default", attributes::text,
-                case when unmet is not null then workmesh.parent_results(id) end, null::text
-            from leased;
-    end if;
-
-    if v_gated and v_settings ? 'rate' then
-        v_retry_in := workmesh.record_starts(p_queue, v_settings -> 'rate', coalesce(cardinality(v_places), 0), v_now);
-    end if;
-    summary := json_build_object(
-        'settings', v_settings,
-        'short', v_picked < v_asked and v_picked = coalesce(cardinality(v_places), 0),
-        'exhausted', v_picked < v_wanted and v_picked = coalesce(cardinality(v_places), 0),
-        'grouped', v_grouped,
-        'gated', v_gated or v_settings -> 'paused' = 'true',
-        'rewound', v_rewound,
-        'added', v_added,
-        'accepted', v_accepted,
-        'retry_in', v_retry_in);
-    return next;
+        select * from unnest(workmesh.pick_from_line(p_queue, p_wanted))
+        limit p_wanted);
 end $$;
 
 -- Which of these queues have a ready job.
@@ -398,4 +236,4 @@ begin
         where workmesh.has_ready(queue, 'line') or workmesh.has_ready(queue, 'group_ready');
 end $$;
 
-call workmesh.pin_plans('promote_due', 'refill', 'queues_with_work');
+call workmesh.pin_plans('promote_due', 'queues_with_work');

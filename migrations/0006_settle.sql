@@ -17,10 +17,13 @@ declare
 begin
     with gone as (
         delete from workmesh.jobs as job
-        using unnest(p_ids, p_fences, p_results, p_flags) as ending (id, fence, result, flags)
+        using (select unnest(p_ids), unnest(p_fences), unnest(p_results), unnest(p_flags)) as ending (id, fence, result, flags)
         where workmesh.probe(job.id, ending.id)
             and (ending.fence is null or job.fence = ending.fence and state = 'running')
-        returning job.*, result, flags
+        -- What is read more than once comes first, which spares unpacking the rest.
+        returning job.id, state, started_at, queue, created_at, run_at, job.fence, priority, attempt, lease_end, payload,
+            result, worker, flags, attempts_before, max_attempts, timeout, unmet, key, "group", attributes, checkpoint,
+            progress, error, history
     ), kept as (
         insert into workmesh.finished (
             id, created_at, run_at, finished_at, started_at, fence, priority, attempt, state, lease_end, queue, payload,
@@ -133,10 +136,9 @@ begin
                 then workmesh.backoff(settings -> 'backoff', attempts) end, 0) as delay
         from unnest(p_ids, p_fences, p_outcomes, p_errors, p_delays) as lease (id, fence, outcome, error, delay),
             lateral (
-                select id, attempt - coalesce(attempts_before, 0) as attempts, max_attempts,
-                    workmesh.settings(queue) as settings
-                from workmesh.jobs where id = lease.id and fence = lease.fence and state = 'running'
-                for no key update) as job,
+                select id, queue, attempt - coalesce(attempts_before, 0) as attempts, max_attempts from workmesh.jobs
+                where id = lease.id and fence = lease.fence and state = 'running' for no key update) as job,
+            workmesh.settings_of(queue),
             lateral (select outcome in ('failed', 'given_up', 'timed_out', 'expired') as spends) as cost
         where outcome <> 'completed'
     ), ended as (
@@ -149,10 +151,10 @@ begin
                 when outcome in ('released', 'undelivered') then 'released' else 'expired' end::workmesh.lease_end,
             lease_until = null, buffered_by = null,
             error = case when spends then ending.error else job.error end,
-            history = case when outcome = 'undelivered' then history else workmesh.with_event(
-                workmesh.with_event(history, 'claimed', null, attempt, worker, started_at),
-                case outcome when 'given_up' then 'failed' when 'spared' then 'expired' else outcome end,
-                left(ending.error, 1000), attempt, worker) end
+            history = case when outcome = 'undelivered' then history else workmesh.with_events(history, jsonb_build_array(
+                workmesh.event('claimed', null, attempt, worker, started_at),
+                workmesh.event(case outcome when 'given_up' then 'failed' when 'spared' then 'expired' else outcome end,
+                    left(ending.error, 1000), attempt, worker))) end
         from ending, lateral (
             select case when fails then 'running'::workmesh.state when delay > 0 then 'scheduled' else 'ready' end as becomes
         ) as next

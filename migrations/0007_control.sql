@@ -9,9 +9,9 @@ begin
         update workmesh.jobs set
             lease_end = case when state = 'running' or lease_end = 'expired' then 'cancelled' else lease_end end,
             error = coalesce(p_reason, error),
-            history = workmesh.with_event(case when state = 'running'
-                then workmesh.with_event(history, 'claimed', null, attempt, worker, started_at) else history end,
-                'cancelled', p_reason)
+            history = workmesh.with_events(history, case when state = 'running'
+                then workmesh.event('claimed', null, attempt, worker, started_at) else '[]' end
+                || jsonb_build_array(workmesh.event('cancelled', p_reason)))
         where id = any (p_ids)
         returning id, queue, buffered_by
     )

@@ -132,7 +132,8 @@ declare
     job record;
     v_ahead bigint := 0;
 begin
-    select id, queue, state, priority, "group", run_at, unmet, lease_end into job from workmesh.jobs where id = p_id;
+    select id, queue, state, priority, "group", run_at, unmet, lease_end, history -> -1 as last_event into job
+    from workmesh.jobs where id = p_id;
     if job.state = 'ready' and job."group" is null then
         select count(*) into v_ahead from (
             (select from workmesh.jobs
@@ -154,6 +155,7 @@ begin
     return json_build_object(
         'run_at', job.run_at,
         'retrying', coalesce(job.lease_end in ('failed', 'expired'), false),
+        'released_for', case when job.last_event ->> 'event' = 'released' then job.last_event -> 'detail' end,
         'unmet_parents', coalesce(job.unmet, 0),
         'parent', case when job.state = 'blocked' then (
             select json_build_array(parent_id, state)

@@ -13,8 +13,6 @@ use crate::store::Result;
 use crate::supervision::{Child, Mailbox, MailboxError, Reply, Supervised};
 
 const MAILBOX: usize = 8_192;
-/// A batch is closed at this weight.
-const FULL_BATCH: usize = 5_000;
 /// A batch this heavy gains little from growing, so it goes out beside the one in flight.
 const WORTH_ITS_OWN_COMMIT: usize = 250;
 const MOST_IN_FLIGHT: usize = 3;
@@ -26,6 +24,11 @@ const BUSY_PAUSE: Duration = Duration::from_millis(100);
 pub trait Write: Clone + Unpin + Send + Sync + 'static {
     type Item: Send + Unpin;
     type Answer: Send;
+
+    /// A batch is closed at this weight.
+    const FULL_BATCH: usize = 5_000;
+    /// How many batches may be in flight, however light.
+    const AT_ONCE: usize = 1;
 
     fn bytes(item: &Self::Item) -> usize;
 
@@ -95,7 +98,8 @@ impl<W: Write> Writer<W> {
     }
 
     fn proceed(&mut self, ctx: &mut Context<Self>) {
-        let has_room = self.in_flight == 0 || self.in_flight < MOST_IN_FLIGHT && self.weight >= WORTH_ITS_OWN_COMMIT;
+        let has_room =
+            self.in_flight < W::AT_ONCE || self.in_flight < MOST_IN_FLIGHT && self.weight >= WORTH_ITS_OWN_COMMIT;
         if has_room && !self.batch.is_empty() {
             self.send_batch(ctx);
         }
@@ -174,7 +178,7 @@ impl<W: Write> Actor for Writer<W> {
 
 impl<W: Write> Supervised for Writer<W> {
     fn accepts_mail(&self) -> bool {
-        self.weight < FULL_BATCH
+        self.weight < W::FULL_BATCH
     }
 
     fn mail_read(&mut self, ctx: &mut Context<Self>) {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Mesh;
 use super::queue::Wake;
 use super::writer::Write;
-use crate::api::{Enqueued, Heartbeat, Renewed};
+use crate::api::{Code, Enqueued, Heartbeat, Renewed};
 use crate::model::{Json, Lease, Outcome, Refusal, Settlement};
-use crate::store::{Arrival, Position, Result, Store};
+use crate::store::{Arrival, Position, Refill, Refilled, Result, Store};
 
 #[derive(Clone)]
 pub struct Enqueue(pub Mesh);
@@ -27,7 +27,7 @@ impl Write for Enqueue {
 
     async fn commit(&self, requests: &[&Vec<Arrival>]) -> Result<Vec<Enqueued>> {
         let enqueued = store_for::<Self>(&self.0, requests).enqueue(requests).await?;
-        self.0.announce(requests.iter().copied().flatten().zip(&enqueued));
+        self.0.announce(requests.iter().copied().flatten().zip(enqueued.iter().map(|job| job.id)));
         Ok(enqueued)
     }
 }
@@ -44,7 +44,8 @@ impl Write for Settle {
         match &settlement.outcome {
             Outcome::Completed { result, .. } => result.text().len(),
             Outcome::Failed { error, .. } => error.len(),
-            Outcome::Released { .. } | Outcome::Undelivered => 0,
+            Outcome::Released { reason, .. } => reason.as_ref().map_or(0, String::len),
+            Outcome::Undelivered => 0,
         }
     }
 
@@ -88,6 +89,46 @@ impl Write for Renew {
             .urgent()
             .heartbeat(&Vec::from_iter(requests.iter().copied().flatten()))
             .await
+    }
+}
+
+/// The refills of several queues. Each queue's actor still has only one in flight.
+#[derive(Clone)]
+pub struct Refills(pub Mesh);
+
+impl Write for Refills {
+    type Item = Refill;
+    type Answer = Refilled;
+
+    /// Each queue gets at least one job, of up to a megabyte.
+    const FULL_BATCH: usize = 128;
+    /// A slow search in one queue leaves a way open for the others.
+    const AT_ONCE: usize = 2;
+
+    fn bytes(refill: &Refill) -> usize {
+        refill.new.iter().map(Enqueue::bytes).chain(refill.done.iter().map(Settle::bytes)).sum()
+    }
+
+    /// What is locked is a rider's row, and the claims behind it should not wait for that.
+    fn patience(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    async fn commit(&self, requests: &[&Vec<Refill>]) -> Result<Vec<Refilled>> {
+        let (mesh, refills) = (&self.0, Vec::from_iter(requests.iter().copied().flatten()));
+        let mut fences = vec![0; refills.iter().map(|refill| refill.wanted).sum()];
+        rand::fill(fences.as_mut_slice());
+        let ends_work = refills.iter().any(|refill| !refill.done.is_empty());
+        let store = if ends_work { mesh.store().urgent() } else { mesh.store().clone() };
+        let answers = store.refill(mesh.node().id(), &refills, &fences).await.inspect_err(|problem| {
+            if problem.code == Code::DatabaseUnavailable {
+                mesh.node().lost_refill(fences.clone());
+            }
+        })?;
+        mesh.watchers().wake(refills.iter().flat_map(|refill| &refill.done).map(|done| done.lease.job));
+        let left_over = refills.iter().zip(&answers).filter(|(_, answer)| !answer.took_only_the_new());
+        mesh.announce(left_over.flat_map(|(refill, answer)| refill.new.iter().zip(answer.added.iter().copied())));
+        Ok(answers)
     }
 }
 

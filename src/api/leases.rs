@@ -45,6 +45,9 @@ pub struct ClaimedJob {
     pub lease: Lease,
     /// From 1.
     pub attempt: i32,
+    /// If this attempt fails or expires, so does the job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub last_attempt: bool,
     pub payload: Json,
     /// The last one that an earlier attempt sent.
     pub checkpoint: Option<Json>,
@@ -112,6 +115,9 @@ pub struct Release {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
     pub delay: Span,
+    /// Why, for the job's history and its `waiting_for`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -166,8 +172,8 @@ impl Claim {
                 self.complete.push(Complete { lease, result, flags, enqueue: Vec::new() });
             }
             Outcome::Failed { error, retry, retry_in } => self.fail.push(Fail { lease, error, retry, retry_in }),
-            Outcome::Released { delay } => self.release.push(Release { lease, delay }),
-            Outcome::Undelivered => self.release.push(Release { lease, delay: Span::ZERO }),
+            Outcome::Released { delay, reason } => self.release.push(Release { lease, delay, reason }),
+            Outcome::Undelivered => self.release.push(Release { lease, ..Release::default() }),
         }
     }
 }
@@ -179,7 +185,7 @@ impl From<Fail> for Outcome {
 }
 
 impl From<Release> for Outcome {
-    fn from(Release { delay, .. }: Release) -> Self {
-        Self::Released { delay }
+    fn from(Release { delay, reason, .. }: Release) -> Self {
+        Self::Released { delay, reason }
     }
 }

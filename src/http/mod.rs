@@ -10,6 +10,7 @@ mod problem;
 mod route;
 mod sqs;
 pub mod tls;
+mod unsent;
 mod v1;
 
 use std::collections::HashMap;
@@ -18,9 +19,10 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::dev::Server;
+use actix_web::dev::{Server, Service};
 use actix_web::web::{self, Data, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpServer};
+use futures_util::TryFutureExt;
 
 pub use self::auth::{Auth, Caller};
 pub use self::extract::{Body, Path, Query, RawBody};
@@ -74,6 +76,7 @@ pub fn serve(
             .app_data(status_fields.clone())
             .configure(|app| mount(&routes, app))
             .default_service(web::to(no_such_route))
+            .wrap_fn(|request, routes| routes.call(request).map_ok(unsent::pace))
     };
     let server = HttpServer::new(app)
         .workers(threads)

@@ -70,7 +70,11 @@ pub enum Outcome {
         retry_in: Option<Span>,
     },
     /// The job goes back, and no attempt is spent.
-    Released { delay: Span },
+    Released {
+        delay: Span,
+        /// Shown on the job while it waits.
+        reason: Option<String>,
+    },
     /// As released, for a job that no runner ever saw. It leaves no trace in the history.
     Undelivered,
 }
@@ -88,7 +92,7 @@ impl Outcome {
     pub fn make_storable(&mut self) -> Result<(), String> {
         match self {
             Self::Completed { result, flags } => return Self::check_result(result, flags),
-            Self::Failed { error, .. } => {
+            Self::Failed { error, .. } | Self::Released { reason: Some(error), .. } => {
                 *error = error.replace('\0', "\u{fffd}");
                 if error.len() > limits::ERROR_BYTES {
                     let half = limits::ERROR_BYTES / 2;
@@ -106,6 +110,16 @@ impl Outcome {
 pub struct Settlement {
     pub lease: Lease,
     pub outcome: Outcome,
+}
+
+impl Settlement {
+    /// The result, if that is all there is to it.
+    pub fn plain_result(&self) -> Option<&Json> {
+        match &self.outcome {
+            Outcome::Completed { result, flags } if flags.is_empty() => Some(result),
+            _ => None,
+        }
+    }
 }
 
 /// Why a write that named a lease was not accepted.

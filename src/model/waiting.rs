@@ -19,6 +19,8 @@ pub struct QueueFacts {
 pub struct JobFacts {
     pub run_at: Timestamp,
     pub retrying: bool,
+    /// Why its runner gave it back, if that is the last that happened to it.
+    pub released_for: Option<String>,
     pub unmet_parents: i64,
     /// The unmet parent that most needs attention.
     pub parent: Option<(JobId, JobState)>,
@@ -34,6 +36,9 @@ pub struct JobFacts {
 /// The first obstacle, of those that only the job has and then of those that it shares.
 pub fn reason(state: JobState, job: &JobFacts, queue: &QueueFacts) -> Option<String> {
     match state {
+        JobState::Scheduled if let Some(reason) = &job.released_for => {
+            Some(format!("its time: it is tried again at {:.0}, and was given back because {reason}", job.run_at))
+        }
         JobState::Scheduled if job.retrying => Some(format!("its time: it is retried at {:.0}", job.run_at)),
         JobState::Scheduled => Some(format!("its time: it is scheduled for {:.0}", job.run_at)),
         JobState::Blocked => Some(parents(job)),

@@ -38,6 +38,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0011_access"),
     migration!("0012_pipelines"),
     migration!("0013_runs"),
+    migration!("0014_refill"),
     migration!("0015_dashboard"),
     migration!("0016_sqs"),
     migration!("0017_sqs_moves"),

@@ -1,3 +1,5 @@
+use std::iter;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -6,9 +8,9 @@ use tokio_postgres::Row;
 use super::errors::internal;
 use super::pool::parse;
 use super::settle::lease_columns;
-use super::{NodeId, Param, Result, Store};
+use super::{Arrival, NodeId, Param, Result, Store};
 use crate::api::ClaimedJob;
-use crate::model::{JobId, Json, Lease, QueueName, QueueSettings, Span, WorkerName};
+use crate::model::{JobId, Lease, QueueName, QueueSettings, Settlement, Span, WorkerName};
 
 /// One job that a claim asks for.
 #[derive(Clone, Debug, Default)]
@@ -18,29 +20,48 @@ pub struct Slot {
     pub lease_for: Option<Span>,
 }
 
+/// A part of a queue's order: the jobs of these priorities, from this id on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stretch {
+    pub priorities: RangeInclusive<i32>,
+    pub from: JobId,
+}
+
 #[derive(Debug)]
 pub struct Refill {
     pub queue: QueueName,
-    pub node: NodeId,
     pub demand: Vec<Slot>,
-    /// One for each job wanted. Those beyond the demand are for the buffer.
-    pub fences: Vec<i64>,
+    /// Jobs beyond the demand are for the buffer.
+    pub wanted: usize,
     pub hold: Duration,
-    /// Where to look first: at each of these priorities, highest first, from its id.
-    pub marks: Vec<(i32, JobId)>,
-    /// And then at every priority under this.
-    pub below: i64,
+    /// Where ready jobs can lie, in the order that they are to run.
+    pub stretches: Vec<Stretch>,
     /// Search from the start before coming up short.
     pub thorough: bool,
     /// The demand is one claim's, and it takes several jobs from each ordered group.
     pub in_runs: bool,
+    /// Jobs without options to add first. They are searched last.
+    pub new: Vec<Arrival>,
+    /// Plain results to record first.
+    pub done: Vec<Settlement>,
 }
 
 #[derive(Debug)]
 pub struct Refilled {
     /// In the order of the slots.
     pub jobs: Vec<Leased>,
-    pub summary: Summary,
+    pub outlook: Outlook,
+    /// The ids of the new jobs.
+    pub added: Vec<JobId>,
+    /// Whether each result was accepted.
+    pub accepted: Vec<bool>,
+}
+
+impl Refilled {
+    /// There were new jobs, and the refill leased just those.
+    pub fn took_only_the_new(&self) -> bool {
+        !self.added.is_empty() && self.jobs.iter().map(|leased| &leased.job.id).eq(&self.added)
+    }
 }
 
 #[derive(Debug)]
@@ -49,14 +70,16 @@ pub struct Leased {
     pub priority: i32,
 }
 
-#[derive(Debug, Deserialize)]
-pub struct Summary {
+/// How a queue stands after a refill.
+#[derive(Debug, Default, Deserialize)]
+pub struct Outlook {
+    /// Empty for a queue without a buffer, a limit or a pause.
     pub settings: QueueSettings,
     /// Asking again at once would bring nothing.
     pub short: bool,
-    /// Nothing is left beyond the cursor. A refill can also be short because of a limit or a pause.
+    /// Nothing is left in the stretches. A refill can also be short because of a limit or a pause.
     pub exhausted: bool,
-    /// The search went by groups, so the cursor played no part.
+    /// The search went by groups, so the stretches played no part.
     pub grouped: bool,
     /// A limit, a pause or groups decide what may start.
     pub gated: bool,
@@ -64,57 +87,71 @@ pub struct Summary {
     pub rewound: bool,
     /// Seconds until the rate lets another job start.
     pub retry_in: Option<f64>,
-    /// The ids of the new jobs that came along.
-    pub added: Option<Vec<JobId>>,
-    /// Whether each result that came along was accepted, unless all were.
-    pub accepted: Option<Vec<bool>>,
 }
 
-/// Writes that share a refill's commit, and come before it.
-#[derive(Default)]
-pub struct Along<'a> {
-    /// The payloads of new jobs without options.
-    pub new: Vec<&'a Json>,
-    /// Results without flags.
-    pub done: Vec<(Lease, &'a Json)>,
+#[derive(Deserialize)]
+struct Summary {
+    added: Option<Vec<JobId>>,
+    /// None if all were.
+    accepted: Option<Vec<bool>>,
+    /// By place, for the queues where more happened than a look at the line.
+    outlooks: Option<Vec<(usize, Outlook)>>,
 }
 
 impl Store {
-    pub async fn refill(&self, refill: &Refill, along: Along<'_>) -> Result<Refilled> {
-        let Refill { queue, node, demand, fences, hold, marks, below, thorough, in_runs } = refill;
+    /// Refills several queues in one commit, with one of `fences` for each job wanted.
+    pub async fn refill(&self, node: NodeId, refills: &[&Refill], fences: &[i64]) -> Result<Vec<Refilled>> {
+        let mut sorted = Vec::from_iter(refills.iter().copied().zip(0..));
+        sorted.sort_unstable_by_key(|(refill, _)| &refill.queue);
+        let (refills, places): (Vec<_>, Vec<usize>) = sorted.into_iter().unzip();
+        let rows = self.lease(node, &refills, fences).await?;
+        let mut answers = Vec::from_iter(answers(&refills, fences, &rows)?.into_iter().zip(places));
+        answers.sort_unstable_by_key(|(_, place)| *place);
+        Ok(answers.into_iter().map(|(answer, _)| answer).collect())
+    }
+
+    async fn lease(&self, node: NodeId, refills: &[&Refill], fences: &[i64]) -> Result<Vec<Row>> {
+        let (mut ends, mut highs, mut lows, mut from) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for Refill { stretches, new, .. } in refills {
+            let known = stretches.iter().map(|stretch| (stretch.priorities.clone(), Some(stretch.from)));
+            for (priorities, first) in known.chain(new.first().map(|_| (0..=0, None))) {
+                highs.push(*priorities.end());
+                lows.push(*priorities.start());
+                from.push(first);
+            }
+            ends.push(from.len() as i32);
+        }
+        let slots = refills.iter().flat_map(|refill| (0..refill.wanted).map(|slot| refill.demand.get(slot)));
         let never_or_secs = |span: Span| if span == Span::MAX { f64::INFINITY } else { span.as_secs_f64() };
-        let workers: Vec<_> = demand.iter().map(|slot| slot.worker.as_ref()).collect();
-        let lease_times: Vec<_> = demand.iter().map(|slot| slot.lease_for.map(never_or_secs)).collect();
-        let (priorities, from): (Vec<i32>, Vec<JobId>) = marks.iter().copied().unzip();
-        let (demand, hold, patience) = (demand.len() as i32, Span(*hold), Span(self.patience()));
-        let (done_ids, done_fences) = lease_columns(along.done.iter().map(|(lease, _)| *lease));
-        let results = Vec::from_iter(along.done.iter().map(|(_, result)| *result));
-        let (new, done_ids) =
-            (Some(along.new).filter(|new| !new.is_empty()), Some(done_ids).filter(|ids| !ids.is_empty()));
+        let new = refills.iter().flat_map(|refill| &refill.new);
+        let done = refills.iter().flat_map(|refill| &refill.done);
+        let (done_ids, done_fences) = lease_columns(done.clone().map(|done| done.lease));
+        let each = || refills.iter();
         let params: [&dyn Param; _] = [
-            queue,
             &node.0,
-            fences,
-            &workers,
-            &lease_times,
-            &demand,
-            &hold,
-            &priorities,
+            &Span(self.patience()),
+            &Vec::from_iter(each().map(|refill| &refill.queue)),
+            &Vec::from_iter(each().map(|refill| refill.wanted as i32)),
+            &Vec::from_iter(each().map(|refill| refill.demand.len() as i32)),
+            &Vec::from_iter(each().map(|refill| Span(refill.hold))),
+            &Vec::from_iter(each().map(|refill| refill.thorough)),
+            &Vec::from_iter(each().map(|refill| refill.in_runs)),
+            &ends,
+            &highs,
+            &lows,
             &from,
-            below,
-            thorough,
-            &patience,
-            in_runs,
-            &new,
+            &fences,
+            &Vec::from_iter(slots.clone().map(|slot| slot?.worker.as_ref())),
+            &Vec::from_iter(slots.map(|slot| slot?.lease_for.map(never_or_secs))),
+            &Vec::from_iter(new.clone().map(|job| &job.queue)),
+            &Vec::from_iter(new.map(|job| &job.payload)),
             &done_ids,
             &done_fences,
-            &results,
+            &Vec::from_iter(done.map(Settlement::plain_result)),
         ];
-        let sql =
-            "select * from workmesh.refill($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
-        let mut rows = self.query(sql, &params).await?;
-        let last = rows.pop().ok_or_else(|| internal("a refill without a summary"))?;
-        Ok(Refilled { jobs: rows.iter().map(leased).collect::<Result<_>>()?, summary: parse(last.get(12))? })
+        let sql = "select * from workmesh.refill(
+            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
+        self.query(sql, &params).await
     }
 
     pub async fn undo_refill(&self, fences: &[i64]) -> Result<()> {
@@ -126,12 +163,41 @@ impl Store {
     }
 }
 
-fn leased(row: &Row) -> Result<Leased> {
-    let id = row.get(0);
+/// Deals the rows out to the refills that they belong to.
+fn answers(refills: &[&Refill], fences: &[i64], rows: &[Row]) -> Result<Vec<Refilled>> {
+    let (last, mut rows) = rows.split_last().ok_or_else(|| internal("a refill without a summary"))?;
+    let Summary { added, accepted, outlooks } = parse(last.get(13))?;
+    let mut added = added.into_iter().flatten();
+    let mut accepted = accepted.into_iter().flatten().chain(iter::repeat(true));
+    let mut outlooks = outlooks.into_iter().flatten().peekable();
+    let mut slots = 0;
+    let answer = |(place, refill): (usize, &&Refill)| {
+        slots += refill.wanted;
+        let own;
+        (own, rows) = rows.split_at(rows.partition_point(|row| slot_of(row) < slots));
+        let short = own.len() < refill.wanted;
+        let told = outlooks.next_if(|(of, _)| *of == place).map(|(_, outlook)| outlook);
+        Ok(Refilled {
+            jobs: own.iter().map(|row| leased(row, fences[slot_of(row)])).collect::<Result<_>>()?,
+            outlook: told.unwrap_or_else(|| Outlook { short, exhausted: short, ..Outlook::default() }),
+            added: added.by_ref().take(refill.new.len()).collect(),
+            accepted: accepted.by_ref().take(refill.done.len()).collect(),
+        })
+    };
+    refills.iter().enumerate().map(answer).collect()
+}
+
+fn slot_of(row: &Row) -> usize {
+    row.get::<_, i32>(0) as usize
+}
+
+fn leased(row: &Row, fence: i64) -> Result<Leased> {
+    let id = row.get(1);
     let job = ClaimedJob {
         id,
-        lease: Lease { job: id, fence: row.get(1) },
+        lease: Lease { job: id, fence },
         attempt: row.get(3),
+        last_attempt: row.get(12),
         payload: row.try_get(4).map_err(internal)?,
         checkpoint: row.try_get(5).map_err(internal)?,
         lease_expires_at: row.get(6),

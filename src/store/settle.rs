@@ -23,7 +23,7 @@ impl Store {
                 Outcome::Completed { result, flags } => ("completed", Some(result.text()), stored(flags), None),
                 Outcome::Failed { error, retry: true, retry_in } => ("failed", Some(&**error), None, *retry_in),
                 Outcome::Failed { error, retry: false, .. } => ("given_up", Some(&**error), None, None),
-                Outcome::Released { delay } => ("released", None, None, Some(*delay)),
+                Outcome::Released { delay, reason } => ("released", reason.as_deref(), None, Some(*delay)),
                 Outcome::Undelivered => ("undelivered", None, None, None),
             };
             names.push(name);

@@ -111,7 +111,7 @@ async fn run<A: Supervised>(actor: A, mailbox: &Mailbox<A>, stop: CancellationTo
     let vitals = mailbox.vitals();
     vitals.asked_to_stop.store(false, SeqCst);
     let mut ctx = Context::new();
-    ctx.spawn(Delivery(mailbox.clone()));
+    ctx.spawn(Delivery::new(mailbox));
     let mut life = ctx.into_future(actor);
 
     let lived = poll_fn(|task| {

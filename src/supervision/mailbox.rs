@@ -1,13 +1,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::task::{self, Poll};
+use std::task::{self, Poll, Waker};
 use std::time::Instant;
 
 use actix::{ActorContext, ActorFuture, ActorState as ContextState, Context, Handler, Message};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::bell::Bell;
 use super::vitals::nanos;
 use super::{Exit, Supervised, Vitals};
 use crate::api::{ActorState, Code, Problem};
@@ -149,20 +150,29 @@ impl<A: Supervised> Mailbox<A> {
 }
 
 /// Runs in the actor's context, and hands it what arrives in its mailbox.
-pub(super) struct Delivery<A: Supervised>(pub Mailbox<A>);
+pub(super) struct Delivery<A: Supervised> {
+    mailbox: Mailbox<A>,
+    bell: Waker,
+}
+
+impl<A: Supervised> Delivery<A> {
+    pub fn new(mailbox: &Mailbox<A>) -> Self {
+        Self { mailbox: mailbox.clone(), bell: Bell::waker(mailbox.vitals()) }
+    }
+}
 
 impl<A: Supervised> ActorFuture<A> for Delivery<A> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, actor: &mut A, ctx: &mut Context<A>, task: &mut task::Context<'_>) -> Poll<()> {
-        let mailbox = &self.0;
+        let Self { mailbox, bell } = &*self;
         let vitals = mailbox.vitals();
         vitals.waker.register(task.waker());
         vitals.answer_probes();
         let mut delivered = false;
         while ctx.state() == ContextState::Running
             && actor.accepts_mail()
-            && let Some(letter) = mailbox.poll_letter(task)
+            && let Some(letter) = mailbox.poll_letter(&mut task::Context::from_waker(bell))
         {
             (letter.deliver)(actor, ctx);
             delivered = true;

@@ -4,6 +4,7 @@
 //! bounded. Every actor here is a [`Child`] of a [`Supervisor`] and is reached through a [`Mailbox`], which outlives
 //! the actor's restarts.
 
+mod bell;
 mod child;
 mod mailbox;
 mod periodic;

@@ -33,7 +33,7 @@ impl Report {
 
     /// Gives the job back, with no attempt spent.
     pub fn release(delay: impl Into<Span>) -> Self {
-        Outcome::Released { delay: delay.into() }.into()
+        Outcome::Released { delay: delay.into(), reason: None }.into()
     }
 
     pub fn then_enqueue(mut self, successors: impl IntoIterator<Item = NewJob>) -> Self {

@@ -134,3 +134,27 @@ async fn acknowledged_writes_survive_kill_9_and_leases_outlive_the_server() {
     assert_eq!(server.job(1).await["result"], "kept");
     assert_eq!(server.counts("q").await, json!({"completed": 2, "ready": 1}));
 }
+
+#[tokio::test]
+async fn a_release_can_say_why_and_a_claim_says_when_the_attempt_is_the_last() {
+    let server = Server::with_config("[queues.q]\nmax_attempts = 2").await;
+    let id = server.enqueue("q", json!({"payload": 0})).await;
+    let first = server.claim_one("q").await;
+    assert_eq!(first.get("last_attempt"), None);
+    server.settle(&first, "fail", json!({"retry_in": 0})).await.ok();
+    let second = server.claim_one("q").await;
+    assert_eq!(second["last_attempt"], true);
+
+    server.settle(&second, "release", json!({"delay": "1h", "reason": "the disk is full"})).await.ok();
+    let waiting_for = server.job(id).await["waiting_for"].to_string();
+    assert!(waiting_for.contains("given back because the disk is full"), "{waiting_for}");
+}
+
+#[tokio::test]
+async fn a_large_batch_of_results_is_followed_by_the_job_that_it_unblocks() {
+    let server = Server::start().await;
+    let parents = server.fill("q", 100).await;
+    let child = server.enqueue("q", json!({"payload": 0, "after": parents})).await;
+    let complete = Vec::from_iter(server.take("q", 100).await.iter().map(|job| json!({"lease": job["lease"]})));
+    assert_eq!(ids(&server.claim("q", json!({"max": 100, "complete": complete})).await), [child]);
+}

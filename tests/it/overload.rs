@@ -66,6 +66,28 @@ async fn slow_clients_hold_up_no_result_and_are_cut_off() {
 }
 
 #[tokio::test]
+async fn replies_that_nobody_reads_are_bounded_and_hold_up_no_work() {
+    let server = Server::start().await;
+    for _ in 0..15 {
+        server.enqueue("q", json!({"payload": "x".repeat(1_000_000)})).await;
+    }
+    let mut deaf = Vec::new();
+    loop {
+        let (mut client, mut status) = (TcpStream::connect(server.address()).await.unwrap(), [0; 12]);
+        client.write_all(b"GET /v1/jobs?queue=q HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+        within_patience("the reply begins", client.read_exact(&mut status)).await.unwrap();
+        if &status == b"HTTP/1.1 429" {
+            break;
+        }
+        deaf.push(client);
+        assert!(deaf.len() < 30, "450 MB of replies wait");
+    }
+    server.complete(&server.claim_one("q").await, json!("served")).await;
+    drop(deaf);
+    eventually("large replies are served again", async || server.get("/v1/jobs?queue=q").await.status == 200).await;
+}
+
+#[tokio::test]
 async fn a_queue_at_its_depth_refuses_jobs_until_one_is_taken() {
     let server = Server::with_config("[queues.q]\nmax_depth = 2").await;
     server.fill("q", 2).await;

@@ -98,6 +98,46 @@ async fn two_queues_refill_apart_and_stay_within_their_bounds() {
 }
 
 #[tokio::test]
+async fn refills_of_many_queues_share_a_commit_and_each_keeps_its_own_terms() {
+    let config = "[database]\ncheckout_timeout = '80s'
+        [queues.q3]\nlease_for = 300\n[queues.q4]\nconcurrency = 1\n[queues.q5]\npaused = true";
+    let server = Server::with_config(config).await;
+    let queues = Vec::from_iter((0..12).rev().map(|n| format!("q{n}")));
+    let mut enqueued = Vec::new();
+    for queue in &queues {
+        enqueued.push(server.fill(queue, if queue == "q6" { 1 } else { 5 }).await);
+    }
+    let stall = stall_refills(&server).await;
+    let claims = join_all(queues.iter().map(|queue| server.claim(queue, json!({"max": 2, "worker": queue}))));
+    let (claims, ()) = tokio::join!(claims, async {
+        let have_left = async |queue| server.queue_status(queue).await["waiting"] == 1 || queue == "q5";
+        for queue in &queues {
+            eventually("its claim waits", async || have_left(queue).await).await;
+        }
+        // Each has also read its settings, so its refill is on the way.
+        let with_settings = "select count(*) = 12 from workmesh.queues";
+        eventually("the queues are open", async || server.db().value::<bool>(with_settings).await).await;
+        stall.run("commit").await;
+    });
+
+    for ((queue, enqueued), jobs) in queues.iter().zip(enqueued).zip(claims) {
+        let (count, lease_for) = match queue.as_str() {
+            "q3" => (2, 300.0),
+            "q4" | "q6" => (1, 60.0),
+            "q5" => (0, 60.0),
+            _ => (2, 60.0),
+        };
+        assert_eq!(ids(&jobs), enqueued[..count], "{queue}");
+        for job in jobs {
+            assert_eq!(job["lease_for"].as_f64(), Some(lease_for), "{queue}");
+            assert_eq!(server.job(job["id"].as_i64().unwrap()).await["worker"], **queue);
+            server.complete(&job, json!(null)).await;
+        }
+    }
+    assert!(server.db().value::<i64>("select count(*) from workmesh.tickets").await < 11);
+}
+
+#[tokio::test]
 async fn a_stalled_refill_gives_every_claim_a_bounded_reply_and_costs_no_attempt() {
     let server = Server::with_config("[database]\ncheckout_timeout = '3s'").await;
     server.fill("q", 8).await;

@@ -5,7 +5,7 @@ use crate::actors::queue::{MOST_RIDING_BYTES, Offer, Wake};
 use crate::actors::writer::Submit;
 use crate::actors::writes::{Enqueue, time_to_write};
 use crate::api::Enqueued;
-use crate::model::{NewJob, QueueName, limits};
+use crate::model::{JobId, NewJob, QueueName, limits};
 use crate::store::{Arrival, Position, Result};
 use crate::supervision::MailboxError;
 
@@ -13,6 +13,14 @@ use crate::supervision::MailboxError;
 pub(super) const MOST_UNWRITTEN: usize = 10 * limits::BATCH;
 
 impl Mesh {
+    /// Refuses while next to no more jobs can wait to be written, so that a flood is not parsed only to be turned away.
+    pub fn check_intake(&self) -> Result<()> {
+        match self.0.intake.available_permits() < MOST_UNWRITTEN / 100 {
+            true => Err(MailboxError::Full.into()),
+            false => Ok(()),
+        }
+    }
+
     /// Commits all of the jobs or none.
     pub async fn enqueue(&self, queue: &QueueName, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
         let has_runs = self.runs().check_options(queue, &jobs)?;
@@ -49,8 +57,8 @@ impl Mesh {
     }
 
     /// Tells this node's actors, and then the other nodes, of jobs that have been committed.
-    pub(in crate::actors) fn announce<'a>(&self, jobs: impl Iterator<Item = (&'a Arrival, &'a Enqueued)>) {
-        let places = jobs.filter_map(|(job, enqueued)| Some((job.queue.as_ref()?, job.ready_at?, enqueued.id)));
+    pub(in crate::actors) fn announce<'a>(&self, jobs: impl Iterator<Item = (&'a Arrival, JobId)>) {
+        let places = jobs.filter_map(|(job, id)| Some((job.queue.as_ref()?, job.ready_at?, id)));
         let places = Position::earliest(places);
         for Position { queue, priority, id } in &places {
             self.queues().wake(queue, Wake::Ready { priority: *priority, id: *id });

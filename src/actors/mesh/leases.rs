@@ -1,16 +1,16 @@
 use std::time::{Duration, Instant};
 
-use futures_util::future::try_join3;
+use futures_util::future::{OptionFuture, try_join3};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::{Mesh, bounded};
-use crate::actors::queue::{Ask, Parcel, Riders, Waiter};
-use crate::actors::writer::Submit;
-use crate::actors::writes::{Enqueue, Settle, time_to_write};
+use crate::actors::queue::{Ask, MOST_RIDING_RESULTS, Parcel, Riders, Waiter};
+use crate::actors::writer::{Submit, Write};
+use crate::actors::writes::{Enqueue, Refills, Settle, time_to_write};
 use crate::api::{Claim, Claimed, ClaimedJob, Code, Complete, Enqueued, Heartbeat, Problem, Refused, Renewed};
 use crate::model::{Lease, Outcome, QueueName, Refusal, Settlement, Span, limits};
-use crate::store::{Arrival, Result, Slot};
+use crate::store::{Arrival, Refill, Refilled, Result, Slot};
 
 /// What a claim asks for.
 pub(in crate::actors) struct Want<'a> {
@@ -51,16 +51,25 @@ impl Mesh {
         let beats = beats.collect::<Result<Vec<_>>>()?;
 
         let want = Want { queue, max, wait, slot: Slot { worker, lease_for }, in_runs: false };
-        let may_ride = max > 0 && with_successors.is_empty() && beats.is_empty() && Riders::can_take(&settlements);
-        if may_ride && !self.campaigns().feeds(queue) && !settlements.iter().any(Settlement::may_be_vote) {
+        let is_usual = max > 0 && !self.campaigns().feeds(queue) && !settlements.iter().any(Settlement::may_be_vote);
+        if is_usual && with_successors.is_empty() && beats.is_empty() && Riders::can_take(&settlements) {
             match self.settle_and_take(settlements.clone(), &want).await {
                 // Any other error may have been a neighbour's. Settling twice does no harm.
                 Err(problem) if problem.code != Code::DatabaseUnavailable => {}
                 claimed => return claimed,
             }
         }
+
+        // A large batch is written while the next is leased, each on a connection of its own.
+        let overlaps = is_usual && settlements.len() > MOST_RIDING_RESULTS && self.queues().flows_freely(queue);
+        let (early, began) = (overlaps.then(|| self.ask(&want, None).ok()).flatten(), Instant::now());
         let refused = self.write_all(settlements, with_successors, beats).await?;
-        let claimed = if max == 0 { Claimed::default() } else { self.take_for_worker(&want).await? };
+        let claimed = match OptionFuture::from(early).await.transpose()? {
+            // Without a wait, it may have missed the jobs that these writes made ready.
+            Some(jobs) if !jobs.is_empty() || wait != Span::ZERO => self.with_ballots(jobs, &want, began).await?,
+            _ if max == 0 => Claimed::default(),
+            _ => self.take_for_worker(&want).await?,
+        };
         Ok(Claimed { refused, ..claimed })
     }
 
@@ -112,6 +121,16 @@ impl Mesh {
                 _ => Ok(parcel.open()),
             }
         })
+    }
+
+    /// For a queue's actor. Unless the refill goes alone, it may share its commit with those of other queues.
+    pub(in crate::actors) async fn refill(&self, refill: Refill, goes_alone: bool) -> Result<Refilled> {
+        let request = vec![refill];
+        let mut answers = match goes_alone {
+            true => Refills(self.clone()).commit(&[&request]).await?,
+            false => self.0.refills.commit(request).await?,
+        };
+        Ok(answers.remove(0))
     }
 
     /// For results that found no refill to ride with. If the writer refuses them, their claim sends them again.

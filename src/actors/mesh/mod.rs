@@ -21,7 +21,7 @@ use super::reconciler::Runs;
 use super::watchdog::Watchdog;
 use super::watchers::Watchers;
 use super::writer::{Write, Writer};
-use super::writes::{Enqueue, Renew, Settle, time_to_write};
+use super::writes::{Enqueue, Refills, Renew, Settle, time_to_write};
 use crate::api::{Code, Problem};
 use crate::config::{Config, Subtree};
 use crate::model::{Span, limits};
@@ -45,6 +45,7 @@ struct Parts {
     /// Jobs without options cannot be refused or blocked, so they do not share commits with those that can.
     plain_enqueues: Mailbox<Writer<Enqueue>>,
     other_enqueues: Mailbox<Writer<Enqueue>>,
+    refills: Mailbox<Writer<Refills>>,
     settlements: Mailbox<Writer<Settle>>,
     heartbeats: Mailbox<Writer<Renew>>,
     announcements: Mailbox<Writer<Announce>>,
@@ -76,6 +77,7 @@ impl Mesh {
             watchdog: Watchdog::mailbox(),
             plain_enqueues: Writer::mailbox(),
             other_enqueues: Writer::mailbox(),
+            refills: Writer::mailbox(),
             settlements: Writer::mailbox(),
             heartbeats: Writer::mailbox(),
             announcements: Writer::mailbox(),
@@ -84,12 +86,13 @@ impl Mesh {
         }))
     }
 
-    pub(super) fn writers(&self) -> [Child; 5] {
+    pub(super) fn writers(&self) -> [Child; 6] {
         [
             Writer::child("writers/announce", &self.0.announcements, Announce(self.clone())),
             Writer::child("writers/enqueue", &self.0.plain_enqueues, Enqueue(self.clone())),
             Writer::child("writers/enqueue-with-options", &self.0.other_enqueues, Enqueue(self.clone())),
             Writer::child("writers/settle", &self.0.settlements, Settle(self.clone())),
+            Writer::child("writers/refill", &self.0.refills, Refills(self.clone())),
             Writer::child("writers/heartbeat", &self.0.heartbeats, Renew(self.clone())),
         ]
     }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::JobId;
+use crate::store::Stretch;
 
 /// Past this many priorities, starting over is cheaper than visiting each.
 const MOST_MARKS: usize = 256;
@@ -22,13 +23,11 @@ impl Cursor {
     pub const START: Self = Self { marks: BTreeMap::new(), below: i32::MAX as i64 + 1 };
     pub const END: Self = Self { marks: BTreeMap::new(), below: i32::MIN as i64 };
 
-    /// Highest priority first.
-    pub fn marks(&self) -> Vec<(i32, JobId)> {
-        self.marks.iter().rev().map(|(priority, id)| (*priority, *id)).collect()
-    }
-
-    pub fn below(&self) -> i64 {
-        self.below
+    /// In the order that their jobs are to run.
+    pub fn stretches(&self) -> Vec<Stretch> {
+        let marked = self.marks.iter().rev().map(|(&priority, &from)| (priority..=priority, from));
+        let unknown = i32::try_from(self.below - 1).ok().map(|highest| (i32::MIN..=highest, JobId(0)));
+        marked.chain(unknown).map(|(priorities, from)| Stretch { priorities, from }).collect()
     }
 
     /// A job has become ready here.
@@ -67,10 +66,10 @@ mod tests {
     use super::*;
 
     fn search(cursor: &Cursor, ready: &BTreeSet<(Reverse<i32>, i64)>) -> Vec<(Reverse<i32>, i64)> {
-        let marked = cursor.marks().into_iter().flat_map(|(priority, from)| {
-            ready.iter().filter(move |(of_job, id)| of_job.0 == priority && *id >= from.0)
-        });
-        marked.chain(ready.iter().filter(|(priority, _)| i64::from(priority.0) < cursor.below())).copied().collect()
+        let within = |Stretch { priorities, from }| {
+            ready.iter().filter(move |(priority, id)| priorities.contains(&priority.0) && *id >= from.0)
+        };
+        cursor.stretches().into_iter().flat_map(within).copied().collect()
     }
 
     proptest! {

@@ -25,6 +25,8 @@ pub(super) struct Gauges {
     pub waiting: AtomicUsize,
     /// It wants jobs and believes that there are none.
     pub hungry: AtomicBool,
+    /// Its last refill met no limit on how many jobs run.
+    pub flows_freely: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -37,11 +39,12 @@ pub struct Directory {
     supervisor: Supervisor,
     /// Messages are posted under this lock, so that none slips in while an actor retires.
     actors: RwLock<HashMap<QueueName, Address>>,
+    settings_changes: AtomicU64,
 }
 
 impl Directory {
     pub fn new(supervisor: Supervisor) -> Self {
-        Self { supervisor, actors: RwLock::default() }
+        Self { supervisor, actors: RwLock::default(), settings_changes: AtomicU64::default() }
     }
 
     pub fn supervisor(&self) -> &Supervisor {
@@ -76,6 +79,11 @@ impl Directory {
         self.actors.read().get(queue).is_some_and(is_starving)
     }
 
+    /// Whether a claim would get its jobs without waiting for others to end.
+    pub fn flows_freely(&self, queue: &QueueName) -> bool {
+        self.actors.read().get(queue).is_some_and(|address| address.gauges.flows_freely.load(Relaxed))
+    }
+
     /// Posts to the queue's actor, which is started if need be.
     pub fn tell<M>(&self, mesh: &Mesh, queue: &QueueName, message: M) -> Result<(), MailboxError>
     where
@@ -98,14 +106,27 @@ impl Directory {
 
     /// A queue without an actor needs no news. Nor does lost news matter: the poller makes up for it.
     pub fn wake(&self, queue: &QueueName, news: Wake) {
+        self.count(&news);
         if let Some(address) = self.actors.read().get(queue) {
             address.mailbox.tell(news).ok();
         }
     }
 
     pub fn wake_all(&self, news: &Wake) {
+        self.count(news);
         for address in self.actors.read().values() {
             address.mailbox.tell(news.clone()).ok();
+        }
+    }
+
+    /// Grows whenever this node hears that a queue's settings have changed, for those who keep a copy.
+    pub fn settings_changes(&self) -> u64 {
+        self.settings_changes.load(Relaxed)
+    }
+
+    fn count(&self, news: &Wake) {
+        if matches!(news, Wake::SettingsChanged) {
+            self.settings_changes.fetch_add(1, Relaxed);
         }
     }
 

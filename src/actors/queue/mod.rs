@@ -22,7 +22,7 @@ pub use self::demand::Waiter;
 use self::directory::Address;
 pub use self::directory::Directory;
 pub use self::parcel::Parcel;
-pub use self::riders::{MOST_RIDING_BYTES, Riders};
+pub use self::riders::{MOST_RIDING_BYTES, MOST_RIDING_RESULTS, Riders};
 use super::Mesh;
 use super::writer::Submit;
 use super::writes::{Enqueue, Settle};

@@ -9,12 +9,14 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use super::{Cursor, Parcel, Queue, Riders};
 use crate::actors::writer::Submit;
 use crate::actors::writes::Enqueue;
-use crate::api::{Code, Problem};
-use crate::model::limits;
-use crate::store::{Leased, Refill, Refilled, Summary};
+use crate::api::Problem;
+use crate::model::{QueueSettings, limits};
+use crate::store::{Leased, Outlook, Refill, Refilled};
 
 /// Claims for this many jobs always fit in a refill.
 const LEAST_APPETITE: usize = 64;
+/// A refill of more jobs than this gains little from sharing a commit.
+const MOST_TO_SHARE: usize = 64;
 
 /// What the actor knows from its last trips to the database.
 pub(super) struct Search {
@@ -51,7 +53,8 @@ impl Search {
 
 /// What is needed to make sense of a refill's answer.
 struct Trip {
-    request: Refill,
+    thorough: bool,
+    hold: Duration,
     cursor: Cursor,
     began: Instant,
 }
@@ -109,72 +112,66 @@ impl Queue {
             self.cursor = Cursor::START;
         }
         let cursor = mem::replace(&mut self.cursor, Cursor::END);
-        let mut fences = vec![0; wanted];
-        rand::fill(fences.as_mut_slice());
+        let (riders, new, done) = Riders::board(offer, mem::take(&mut self.results));
+        let trip =
+            Trip { thorough, hold: self.settings.as_ref().map(QueueSettings::hold).unwrap_or_default(), cursor, began };
         let request = Refill {
             queue: self.name.clone(),
-            node: self.mesh.node().id(),
             demand,
-            fences,
-            hold: self.settings.as_ref().map(|settings| settings.hold()).unwrap_or_default(),
-            marks: cursor.marks(),
-            below: cursor.below(),
+            wanted,
+            hold: trip.hold,
+            stretches: trip.cursor.stretches(),
             thorough,
             in_runs: self.demand.is_serving_runs(),
+            new,
+            done,
         };
         (self.search.is_in_flight, self.search.may_find) = (true, false);
 
-        let riders = Riders { offer, results: mem::take(&mut self.results) };
-        let store = if riders.results.is_empty() { self.mesh.store().clone() } else { self.mesh.store().urgent() };
-        let trip = async move {
-            let answer = store.refill(&request, riders.along()).await;
-            (Trip { request, cursor, began }, riders, answer)
-        };
-        ctx.spawn(trip.into_actor(self).map(|(trip, riders, answer), queue, ctx| {
+        // One that is large, or may wait at a gate, would hold up the other queues' refills.
+        let goes_alone = self.search.is_gated || wanted.max(request.done.len()) > MOST_TO_SHARE;
+        let mesh = self.mesh.clone();
+        let answer = async move { mesh.refill(request, goes_alone).await };
+        ctx.spawn(answer.into_actor(self).map(|answer, queue, ctx| {
             queue.search.is_in_flight = false;
             match answer {
                 Ok(refilled) => queue.refilled_with(riders, trip, refilled, ctx),
-                Err(problem) => queue.refill_failed(riders, trip, &problem),
+                Err(problem) => queue.refill_failed(riders, &problem),
             }
             queue.proceed(ctx);
         }));
     }
 
-    fn refilled_with(
-        &mut self,
-        riders: Riders,
-        trip: Trip,
-        Refilled { jobs, summary }: Refilled,
-        ctx: &mut Context<Self>,
-    ) {
-        let leased = || jobs.iter().map(|leased| &leased.job.id);
-        let is_offer_taken = summary.added.as_ref().is_some_and(|added| leased().eq(added));
-        let is_empty_again = is_offer_taken && !self.search.may_find;
-        self.refilled(trip, jobs, &summary, ctx);
+    fn refilled_with(&mut self, riders: Riders, trip: Trip, refilled: Refilled, ctx: &mut Context<Self>) {
+        let is_empty_again = refilled.took_only_the_new() && !self.search.may_find;
+        self.refilled(trip, refilled.jobs, refilled.outlook, ctx);
         if is_empty_again {
             (self.cursor, self.search.may_find) = (Cursor::END, false);
         }
-        riders.arrived(&summary, is_offer_taken, &self.mesh);
+        riders.arrived(refilled.added, refilled.accepted);
     }
 
-    fn refilled(&mut self, trip: Trip, jobs: Vec<Leased>, summary: &Summary, ctx: &mut Context<Self>) {
-        let Trip { request, mut cursor, began } = trip;
+    fn refilled(&mut self, trip: Trip, jobs: Vec<Leased>, outlook: Outlook, ctx: &mut Context<Self>) {
+        let Trip { thorough, hold, mut cursor, began } = trip;
         let now = Instant::now();
-        if summary.rewound || cursor == Cursor::START {
+        if outlook.rewound || cursor == Cursor::START {
             cursor = Cursor::START;
             self.search.rewind_at = now + ((now - began) * 50).max(Duration::from_secs(1));
         }
         match jobs.last() {
-            _ if summary.grouped => cursor = Cursor::START,
-            _ if summary.exhausted => cursor = Cursor::END,
+            _ if outlook.grouped => cursor = Cursor::START,
+            _ if outlook.exhausted => cursor = Cursor::END,
             Some(last) => cursor.advance_past(last.priority, last.job.id),
             None => {}
         }
         self.cursor.merge(cursor);
-        self.search.may_find |= !summary.short;
-        self.search.appetite = if summary.short { LEAST_APPETITE.max(2 * jobs.len()) } else { limits::BATCH };
-        self.search.retry_at = summary.retry_in.map(|secs| now + Duration::from_secs_f64(secs.max(0.0)));
+        self.search.may_find |= !outlook.short;
+        self.search.appetite = if outlook.short { LEAST_APPETITE.max(2 * jobs.len()) } else { limits::BATCH };
+        self.search.retry_at = outlook.retry_in.map(|secs| now + Duration::from_secs_f64(secs.max(0.0)));
         self.address.gauges.refills.fetch_add((!jobs.is_empty()).into(), Relaxed);
+
+        let limit = outlook.settings.concurrency.or(outlook.settings.group_concurrency);
+        self.address.gauges.flows_freely.store(limit.is_none(), Relaxed);
 
         let mut jobs = jobs.into_iter().map(|leased| leased.job);
         let mut parcels = Vec::new();
@@ -185,9 +182,9 @@ impl Queue {
             parcels.push((Parcel::new(&self.mesh, jobs.by_ref().take(waiter.max).collect(), false), waiter));
         }
         self.demand.put_back(waiters.collect(), now);
-        self.buffer.fill(jobs, began + request.hold);
+        self.buffer.fill(jobs, began + hold);
         match &mut self.settings {
-            Some(settings) => (*settings, self.search.is_gated) = (summary.settings.clone(), summary.gated),
+            Some(settings) => (*settings, self.search.is_gated) = (outlook.settings, outlook.gated),
             // They changed while this was in flight, perhaps to a pause.
             None => self.buffer.give_back_all(),
         }
@@ -195,7 +192,7 @@ impl Queue {
         parcels.into_iter().for_each(|(parcel, waiter)| waiter.answer(Ok(parcel)));
 
         self.serve_from_buffer();
-        if summary.short && request.thorough {
+        if outlook.short && thorough {
             self.demand.turn_away(began);
         }
         for at in [self.search.retry_at, self.buffer.next_expiry()].into_iter().flatten() {
@@ -203,11 +200,8 @@ impl Queue {
         }
     }
 
-    fn refill_failed(&mut self, riders: Riders, trip: Trip, problem: &Problem) {
+    fn refill_failed(&mut self, riders: Riders, problem: &Problem) {
         self.cursor = Cursor::START;
-        if problem.code == Code::DatabaseUnavailable {
-            self.mesh.node().lost_refill(trip.request.fences);
-        }
         let waiters = self.demand.stop_serving();
         if riders.is_empty() {
             waiters.into_iter().for_each(|waiter| waiter.answer(Err(problem.clone())));

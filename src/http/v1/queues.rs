@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::Mesh;
 use crate::api::{Claim, Claimed, Enqueued, Queue, Queues};
-use crate::http::{Body, Caller, Path, Query, RawBody, Result, Route};
+use crate::http::{Body, Caller, Path, Query, RawBody, Result, Route, unsent};
 use crate::model::{NewJob, QueueName, QueueSettings, Scope, limits};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -76,6 +76,7 @@ async fn enqueue(
     Path(queue): Path<QueueName>,
     body: RawBody,
 ) -> Result<HttpResponse> {
+    mesh.check_intake()?;
     let jobs = JobOrJobs::read(body)?;
     caller.may_enqueue(mesh.store(), jobs.as_slice()).await?;
     let enqueued = match jobs {
@@ -96,7 +97,9 @@ async fn claim(
 ) -> Result<Json<Claimed>> {
     caller.may_enqueue(mesh.store(), claim.complete.iter().flat_map(|entry| &entry.enqueue)).await?;
     mesh.refuse_workers(&queue)?;
-    mesh.claim(&queue, Claim { worker: caller.worker(claim.worker), ..claim }).await.map(Json)
+    // A refusal would turn its results away as well.
+    let max = if unsent::is_too_much() { claim.max.min(1) } else { claim.max };
+    mesh.claim(&queue, Claim { max, worker: caller.worker(claim.worker), ..claim }).await.map(Json)
 }
 
 /// List the queues
