@@ -46,19 +46,32 @@ impl Target {
             "in a user name, password or parameter, write `@` as %40 and `?` as %3F"
         );
 
-        let mut tls = TlsOptions::default();
-        let mut passed_on = vec![DEFAULTS];
+        let (mut tls, mut passed_on) = (TlsOptions::default(), vec![DEFAULTS.to_owned()]);
+        let (base, mut hosts, mut ports) = take_hosts(base);
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            let (name, value) = parameter.split_once('=').context("a parameter has no value")?;
-            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
-            match name {
-                "sslmode" => tls.mode = Some(value.parse()?),
-                "sslrootcert" => tls.root_certificate = Some(value.into()),
-                "sslcert" => tls.certificate = Some(value.into()),
-                "sslkey" => tls.key = Some(value.into()),
-                _ => passed_on.push(parameter),
+            let (name, encoded) = parameter.split_once('=').context("a parameter has no value")?;
+            let value = percent_decode_str(encoded).decode_utf8_lossy().into_owned();
+            match (name, value.as_str()) {
+                ("host", _) => hosts = encoded.split(',').collect(),
+                ("port", _) => ports = encoded.split(',').collect(),
+                ("ssl", "true") => tls.mode = Some(tls::Mode::Require),
+                ("sslmode", _) => tls.mode = Some(value.parse()?),
+                ("sslrootcert", _) => tls.root_certificate = Some(value.into()),
+                ("sslcert", _) => tls.certificate = Some(value.into()),
+                ("sslkey", _) => tls.key = Some(value.into()),
+                // tokio-postgres knows these by other names.
+                ("keepalives_count", _) => passed_on.push(format!("keepalives_retries={encoded}")),
+                ("target_session_attrs", "primary") => passed_on.push(format!("{name}=read-write")),
+                // So it is anyway.
+                ("gssencmode", "disable" | "prefer") | ("client_encoding", "UTF8" | "utf8" | "UTF-8" | "utf-8") => {}
+                _ => passed_on.push(parameter.to_owned()),
             }
         }
+        ensure!(ports.len() <= 1 || ports.len() == hosts.len(), "there must be one port, or one for each host");
+        passed_on.extend(
+            hosts.iter().filter(|&&host| hosts.len() > 1 || !host.is_empty()).map(|host| format!("host={host}")),
+        );
+        passed_on.push(format!("port={}", ports.join(",")));
 
         let mut config: Config = format!("{base}?{}", passed_on.join("&")).parse()?;
         if config.get_hosts().is_empty() {
@@ -75,6 +88,19 @@ impl Target {
         config.ssl_mode(if is_local { SslMode::Disable } else { tls.negotiation() });
         Ok(Self { config, tls: MakeRustlsConnect::new(tls.client_config()?), last_host: Arc::default() })
     }
+}
+
+/// The URL without its hosts and ports, and those. A parameter replaces them, where tokio-postgres would add to them.
+fn take_hosts(url: &str) -> (String, Vec<&str>, Vec<&str>) {
+    let start = url.find('@').map_or_else(|| url.find("//").map_or(0, |at| at + 2), |at| at + 1);
+    let end = url[start..].find('/').map_or(url.len(), |length| start + length);
+    let (hosts, ports) = (url[start..end].split(','))
+        .map(|address| match address.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            Some((ipv6, port)) => (ipv6, port.strip_prefix(':').unwrap_or(port)),
+            None => address.split_once(':').unwrap_or((address, "")),
+        })
+        .unzip();
+    (format!("{}{}", &url[..start], &url[end..]), hosts, ports)
 }
 
 #[cfg(test)]
@@ -108,6 +134,27 @@ mod tests {
     fn several_hosts_mean_the_one_that_takes_writes() {
         assert_eq!(config("postgres://a,b:5433/jobs").get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
         assert_eq!(config("postgres://a/jobs").get_target_session_attrs(), TargetSessionAttrs::Any);
+    }
+
+    #[test]
+    fn a_parameter_replaces_the_host_or_port_and_has_the_name_that_libpq_gives_it() {
+        for (url, means) in [
+            ("postgres://db/jobs?port=5433", "postgres://db:5433/jobs"),
+            ("postgres://me@localhost/jobs?host=/run/pg", "postgres://me@%2Frun%2Fpg/jobs"),
+            ("postgres:///jobs?host=a,::1&port=1,2", "postgres://a:1,[::1]:2/jobs"),
+            ("postgres://me@:5433/jobs", "postgres://me@/jobs?port=5433"),
+            ("postgres://db?ssl=true&gssencmode=disable", "postgres://db?sslmode=require"),
+            ("postgres://db?keepalives_count=9", "postgres://db?keepalives_retries=9"),
+            ("postgres://db?target_session_attrs=primary", "postgres://db?target_session_attrs=read-write"),
+        ] {
+            assert_eq!(config(url), config(means), "{url}");
+        }
+        let listed = config("postgres://a,[::1]:2/jobs");
+        assert_eq!(
+            (listed.get_hosts(), listed.get_ports()),
+            (&["a", "::1"].map(|name| Host::Tcp(name.into()))[..], &[5432, 2][..])
+        );
+        assert!(error("postgres://a,b,c/jobs?port=1,2").contains("one for each host"));
     }
 
     #[test]
