@@ -1,12 +1,7 @@
-# The pods' image: BLAST+ and workmesh. Build it from the root of the repository.
-FROM rust:1.95-bookworm AS build
-WORKDIR /source
-COPY . .
-RUN cargo build --release --locked
-
+# The pods' image: BLAST+, and the binary from the image `workmesh`, which deploy/Dockerfile builds.
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates ncbi-blast+ \
     && rm -rf /var/lib/apt/lists/*
-COPY --from=build /source/target/release/workmesh /usr/local/bin/workmesh
+COPY --from=workmesh /usr/local/bin/workmesh /usr/local/bin/workmesh
 USER 65534:65534

@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::database::{Database, Molecule};
-use super::hits::decompressed;
 use super::search::SearchArgs;
-use super::{MAX_TARGET_SEQS, example, merge};
+use super::{example, merge};
 use crate::model::run::MAX_SHARDS;
 
 #[derive(Debug, clap::Subcommand)]
@@ -38,9 +37,9 @@ pub enum BlastCommand {
         /// How many shards there must be
         #[arg(long, env = "WORKMESH_SHARDS", value_parser = clap::value_parser!(u32).range(1..=MAX_SHARDS.into()))]
         shards: u32,
-        /// The subjects to keep for each query
-        #[arg(long, default_value_t = MAX_TARGET_SEQS)]
-        max_target_seqs: NonZeroUsize,
+        /// The subjects to keep for each query [default: as many as `search` kept, or 500]
+        #[arg(long)]
+        max_target_seqs: Option<NonZeroUsize>,
     },
     /// Write generated sequences to DIR/database.fa and DIR/queries.fa
     Example { dir: PathBuf },
@@ -51,14 +50,14 @@ impl BlastCommand {
         match self {
             Self::Split { fasta, dir, parts, dbtype } => {
                 let name = fasta.to_string_lossy();
-                let text = decompressed(&name, File::open(&fasta).with_context(|| format!("cannot open {name}"))?);
-                let made = Database::split(text, dbtype, parts, &dir, |_| true)
+                let file = File::open(&fasta).with_context(|| format!("cannot open {name}"))?;
+                let made = Database::split(file, dbtype, parts, &dir, |_| true)
                     .with_context(|| format!("cannot split {name}"))?;
                 println!("{} sequences of {} letters, in {} parts", made.sequences, made.letters, made.parts);
             }
             Self::Search(search) => search.run()?,
             Self::Merge { input, output, shards, max_target_seqs } => {
-                let report = merge::merge(&input, shards, max_target_seqs.get(), &output)?;
+                let report = merge::merge(&input, shards, max_target_seqs, &output)?;
                 println!("kept {} of {} hits, for {} queries", report.merged_hits, report.input_hits, report.queries);
             }
             Self::Example { dir } => {

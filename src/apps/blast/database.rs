@@ -1,12 +1,14 @@
 //! A sequence database in parts, one or more for each shard.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+
+use super::fasta::{self, Line};
 
 const DESCRIPTION: &str = "database.json";
 
@@ -39,7 +41,7 @@ impl Database {
 
     /// Deals the sequences of `fasta` into parts of about equal size, and indexes those that are `wanted`.
     pub fn split(
-        fasta: impl BufRead,
+        fasta: impl Read,
         molecule: Molecule,
         parts: u32,
         dir: &Path,
@@ -83,40 +85,34 @@ fn part_name(part: u32) -> String {
     format!("part_{part:02}")
 }
 
-/// The titles and sequence lines, trimmed and with their line numbers.
-pub fn fasta_lines(fasta: impl BufRead) -> impl Iterator<Item = Result<(u64, Vec<u8>)>> {
-    let lines = fasta.split(b'\n').zip(1u64..).map(|(line, number)| {
-        let line = line.with_context(|| format!("cannot read line {number}"))?;
-        Ok((number, line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii().to_vec()))
-    });
-    lines.filter(|line| !matches!(line, Ok((_, text)) if matches!(text.first(), None | Some(b';'))))
-}
-
 /// Gives each sequence to the smallest part so far. Returns the number of sequences and each part's letters.
-fn deal(fasta: impl BufRead, most_parts: u32, dir: &Path) -> Result<(u64, Vec<u64>)> {
-    let (mut files, mut sizes, mut sequences, mut current) = (Vec::new(), Vec::new(), 0, None);
+fn deal(fasta: impl Read, most_parts: u32, dir: &Path) -> Result<(u64, Vec<u64>)> {
+    let (mut files, mut sizes, mut sequences, mut part) = (Vec::new(), Vec::new(), 0, 0);
     let mut after_title = false;
-    for line in fasta_lines(fasta) {
-        let (number, line) = line?;
-        let is_title = line.starts_with(b">");
-        if is_title {
-            // A part that holds only empty sequences so far is no part yet.
-            if files.len() < most_parts as usize && !sizes.contains(&0) {
-                files.push(BufWriter::new(File::create(dir.join(part_name(files.len() as u32)))?));
-                sizes.push(0);
+    fasta::read(fasta, |line| {
+        match line {
+            Line::Title(title) => {
+                // BLAST would number it, from 0 in every part.
+                ensure!(fasta::id(title).is_some(), "the sequence has no name");
+                // A part that holds only empty sequences so far is no part yet.
+                if files.len() < most_parts as usize && !sizes.contains(&0) {
+                    files.push(BufWriter::new(File::create(dir.join(part_name(files.len() as u32)))?));
+                    sizes.push(0);
+                }
+                (part, after_title) = ((0..sizes.len()).min_by_key(|&part| sizes[part]).unwrap_or(0), true);
+                writeln!(files[part], ">{title}")?;
             }
-            current = (0..sizes.len()).min_by_key(|&part| sizes[part]);
+            Line::Sequence(letters) => {
+                ensure!(!files.is_empty(), "FASTA begins with a `>` line");
+                // makeblastdb leaves out a title with no sequence, so the count does too.
+                sequences += u64::from(std::mem::take(&mut after_title));
+                sizes[part] +=
+                    letters.bytes().filter(|&byte| byte.is_ascii_alphabetic() || byte == b'*').count() as u64;
+                writeln!(files[part], "{letters}")?;
+            }
         }
-        let Some(part) = current else { bail!("line {number}: FASTA begins with a `>` line") };
-        if !is_title {
-            // makeblastdb leaves out a title with no sequence, so the count does too.
-            sequences += u64::from(after_title);
-            sizes[part] += line.iter().filter(|byte| byte.is_ascii_alphabetic() || **byte == b'*').count() as u64;
-        }
-        after_title = is_title;
-        files[part].write_all(&line)?;
-        files[part].write_all(b"\n")?;
-    }
+        Ok(())
+    })?;
     files.iter_mut().try_for_each(Write::flush)?;
     sizes.retain(|&letters| letters > 0);
     ensure!(!sizes.is_empty(), "there is no sequence in it");
@@ -150,17 +146,18 @@ mod tests {
     }
 
     #[test]
-    fn parts_are_balanced_by_letters_however_the_file_was_saved() {
+    fn parts_are_balanced_by_letters() {
         let fasta = ">a\nACGTACGT\nACGT\n>b x\nAC\n>c\nACG\n";
         let expected = (3, vec![12, 5], ">b x\nAC\n>c\nACG\n".to_owned());
         assert_eq!(dealt(fasta, 2).unwrap(), expected);
-        assert_eq!(dealt(&format!("\u{feff}{}", fasta.replace('\n', " \r\n\r\n").trim_end()), 2).unwrap(), expected);
         assert_eq!(dealt(fasta, 10).unwrap().1, [12, 2, 3]);
     }
 
     #[test]
     fn what_is_not_fasta_is_refused() {
-        assert_eq!(dealt("\nACGT\n", 2).unwrap_err().to_string(), "line 2: FASTA begins with a `>` line");
-        assert!(dealt("", 2).is_err());
+        let refusal = |fasta| format!("{:#}", dealt(fasta, 2).unwrap_err());
+        assert_eq!(refusal("\nACGT\n"), "line 2: FASTA begins with a `>` line");
+        assert_eq!(refusal(">a\nAC\n>\nGT\n"), "line 3: the sequence has no name");
+        assert_eq!(refusal(""), "there is no sequence in it");
     }
 }

@@ -74,28 +74,33 @@ pub fn is_hits_file(name: &str) -> bool {
     !name.starts_with('.') && ![".log", ".err", ".json"].iter().any(|suffix| name.ends_with(suffix))
 }
 
-/// The text of a file whose name says whether it is gzipped.
-pub fn decompressed<'a>(name: &str, file: impl Read + 'a) -> BufReader<Box<dyn Read + 'a>> {
-    let text: Box<dyn Read> = if name.ends_with(".gz") { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+pub fn decompressed<'a>(is_gzipped: bool, file: impl Read + 'a) -> BufReader<Box<dyn Read + 'a>> {
+    let text: Box<dyn Read> = if is_gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
     BufReader::with_capacity(BUFFER_BYTES, text)
 }
 
 /// Passes each row of the file `name` to `visit`.
 pub fn read_hits(name: &str, file: impl Read, visit: impl FnMut(Hit) -> Result<()>) -> Result<Ending> {
-    read_rows(decompressed(name, file), !name.ends_with(".gz"), visit).with_context(|| name.to_owned())
+    let is_gzipped = name.ends_with(".gz");
+    read_rows(decompressed(is_gzipped, file), !is_gzipped, visit).with_context(|| name.to_owned())
 }
 
 /// gzip has its own proof of being whole. Plain text has only its last newline.
 fn read_rows(mut text: impl BufRead, needs_newline: bool, mut visit: impl FnMut(Hit) -> Result<()>) -> Result<Ending> {
-    let (mut line, mut in_report, mut row_unterminated) = (String::new(), false, false);
+    let (mut bytes, mut in_report, mut row_unterminated) = (Vec::new(), false, false);
     for number in 1u64.. {
-        line.clear();
-        let read = text.by_ref().take(MAX_ROW_BYTES).read_line(&mut line);
+        bytes.clear();
+        let read = text.by_ref().take(MAX_ROW_BYTES).read_until(b'\n', &mut bytes);
         match read.with_context(|| format!("line {number}: the file is cut off, damaged or unreadable"))? as u64 {
             0 => break,
             MAX_ROW_BYTES => bail!("line {number} is longer than 16 MiB"),
             _ => {}
         }
+        // BLAST copies a query's title into a comment, in whatever encoding it had.
+        let line = match bytes.starts_with(b"# ") {
+            true => String::from_utf8_lossy(&bytes),
+            false => str::from_utf8(&bytes).with_context(|| format!("line {number} is not UTF-8"))?.into(),
+        };
         let row = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if let Some(comment) = row.strip_prefix("# ") {
             let is_standard = !comment.starts_with("Fields:") || comment.contains(STANDARD_FIELDS);
@@ -154,7 +159,7 @@ pub mod tests {
             "# BLASTN 2.12.0+\n# Query: q1\n# Fields: query id, subject id, {STANDARD_FIELDS}, taxid\n{}# BLAST processed 1 queries\n",
             rows.concat()
         );
-        assert_eq!(read("a.out", report), clean);
+        assert_eq!(read("a.out", [b"# Database: caf\xe9\n", report.as_bytes()].concat()), clean);
     }
 
     #[test]

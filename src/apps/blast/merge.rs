@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +12,9 @@ use flate2::write::GzEncoder;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
+use super::MAX_TARGET_SEQS;
 use super::hits::{Ending, Hit, is_hits_file, read_hits};
+use super::search::Searched;
 use super::sorter::Sorter;
 use crate::model::run::Step;
 
@@ -40,7 +43,8 @@ pub struct ShardReport {
 }
 
 /// Merges `input/shard_NN/*` into `output`, which gets no file unless every shard was read to its end.
-pub fn merge(input: &Path, shards: u32, max_target_seqs: usize, output: &Path) -> Result<Report> {
+pub fn merge(input: &Path, shards: u32, max_target_seqs: Option<NonZeroUsize>, output: &Path) -> Result<Report> {
+    let max_target_seqs = subjects_to_keep(input, max_target_seqs)?.get();
     let names = (0..shards).map(|index| Step::Shard(index).to_string());
     let shards = names.map(|name| Ok(ShardReport { files: hits_files(input, &name)?, name, hits: 0 }));
     let mut report = Report { shards: shards.collect::<Result<_>>()?, max_target_seqs, ..Report::default() };
@@ -74,6 +78,15 @@ pub fn merge(input: &Path, shards: u32, max_target_seqs: usize, output: &Path) -
     })?;
     publish(output, REPORT_FILE, |file| writeln!(file, "{}", serde_json::to_string_pretty(&report)?))?;
     Ok(report)
+}
+
+/// Past what each shard kept, a subject of one could stand in the place of a better one that another dropped.
+fn subjects_to_keep(input: &Path, asked: Option<NonZeroUsize>) -> Result<NonZeroUsize> {
+    let searched = Searched::read(&input.join(Step::Shard(0).to_string()))?.map(|searched| searched.max_target_seqs);
+    if let Some((asked, searched)) = asked.zip(searched) {
+        ensure!(asked <= searched, "--max-target-seqs is {asked}, but the shards kept only {searched} subjects");
+    }
+    Ok(asked.or(searched).unwrap_or(MAX_TARGET_SEQS))
 }
 
 /// The shard's files of hits, relative to `input`. A search that finds nothing still leaves an empty one.
@@ -153,7 +166,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, bytes).unwrap();
         }
-        let report = merge(input.path(), shards, top, output.path()).map_err(|error| {
+        let report = merge(input.path(), shards, NonZeroUsize::new(top), output.path()).map_err(|error| {
             assert_eq!(fs::read_dir(output.path()).unwrap().count(), 0, "a failed merge leaves nothing");
             format!("{error:#}")
         })?;
@@ -188,6 +201,7 @@ mod tests {
         let fails = |name, bytes: &[u8], shards| {
             merged(&[("shard_00/hits.out", whole.clone().into()), (name, bytes.into())], shards, 5).unwrap_err()
         };
+        assert!(fails("shard_00/search.json", br#"{"max_target_seqs": 4}"#, 1).ends_with("kept only 4 subjects"));
         assert!(fails("shard_02/hits.out", b"", 3).starts_with("shard_01 is missing"));
         assert!(fails("shard_01/blast.log", b"", 2).starts_with("shard_01 is missing its file"));
         assert!(

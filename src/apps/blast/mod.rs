@@ -4,6 +4,7 @@ mod analytics;
 mod command;
 mod database;
 mod example;
+mod fasta;
 mod hits;
 mod merge;
 mod panel;

@@ -1,19 +1,22 @@
 //! One shard of a search: runs BLAST+ on this shard's parts of the database.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, Write};
+use std::io::{self, Read, Write};
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::database::{Database, Molecule, blast_tool, fasta_lines, run_tool};
+use super::database::{Database, Molecule, blast_tool, run_tool};
 use super::example;
-use super::hits::decompressed;
+use super::fasta::{self, Line};
 
 const ALIAS: &str = "shard";
+const SEARCHED_FILE: &str = "search.json";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Program {
@@ -47,6 +50,22 @@ impl Request {
     }
 }
 
+/// What a shard leaves beside its hits, for the merge.
+#[derive(Serialize, Deserialize)]
+pub struct Searched {
+    pub max_target_seqs: NonZeroUsize,
+}
+
+impl Searched {
+    /// None if another command made the shard.
+    pub fn read(shard: &Path) -> Result<Option<Self>> {
+        match fs::read(shard.join(SEARCHED_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            text => Ok(serde_json::from_slice(&text.context(SEARCHED_FILE)?).ok()),
+        }
+    }
+}
+
 #[derive(Debug, clap::Args)]
 pub struct SearchArgs {
     /// A directory made by `workmesh blast split`
@@ -58,14 +77,14 @@ pub struct SearchArgs {
     /// [default: blastn or blastp, to suit the database]
     #[arg(long)]
     program: Option<Program>,
-    /// The subjects to keep for each query; give `merge` the same
+    /// The subjects to keep for each query
     #[arg(long, default_value_t = super::MAX_TARGET_SEQS)]
-    max_target_seqs: std::num::NonZeroUsize,
+    max_target_seqs: NonZeroUsize,
     /// Which shard this is, from 0
     #[arg(long, env = "WORKMESH_SHARD")]
     shard: u32,
     #[arg(long, env = "WORKMESH_SHARDS")]
-    shards: std::num::NonZeroU32,
+    shards: NonZeroU32,
     /// Holds files of queries, for a payload that has none
     #[arg(long, env = "WORKMESH_INPUT_DIR")]
     input: Option<PathBuf>,
@@ -81,6 +100,10 @@ impl SearchArgs {
     pub fn run(self) -> Result<()> {
         let request = Request::parse(&io::read_to_string(io::stdin())?)?;
         fs::create_dir_all(&self.output)?;
+        fs::write(
+            self.output.join(SEARCHED_FILE),
+            serde_json::to_vec(&Searched { max_target_seqs: self.max_target_seqs })?,
+        )?;
         // The run's clean-up reaches this directory even if we are killed, which is not so of /tmp.
         let scratch = tempfile::tempdir_in(&self.output)?;
         let is_mine = |part| part % self.shards == self.shard;
@@ -105,13 +128,10 @@ impl SearchArgs {
 
         let suited = if database.molecule == Molecule::Nucl { Program::Blastn } else { Program::Blastp };
         let mut blast = blast_tool(&format!("{:?}", self.program.unwrap_or(suited)).to_lowercase());
+        // Without the quotes, BLAST takes a space for the start of another database.
+        blast.arg("-db").arg(format!("\"{}\"", scratch.path().join(ALIAS).display()));
         // Format 7 ends with a closing line, so the merge can tell a whole file from one cut between rows.
-        blast
-            .env("BLASTDB", scratch.path())
-            .args(["-db", ALIAS, "-outfmt", "7", "-query"])
-            .arg(queries)
-            .arg("-out")
-            .arg(hits);
+        blast.args(["-outfmt", "7", "-query"]).arg(queries).arg("-out").arg(hits);
         blast.args(["-max_target_seqs", &self.max_target_seqs.to_string()]);
         blast.args(request.evalue.into_iter().flat_map(|evalue| ["-evalue".into(), format!("{evalue:e}")]));
         blast.args(request.searchsp.into_iter().flat_map(|space| ["-searchsp".into(), space.to_string()]));
@@ -130,29 +150,50 @@ impl SearchArgs {
             "there is no query: give the payload a `query`, or the job `run.inputs`"
         );
 
-        let mut fasta = io::BufWriter::new(File::create(path)?);
+        let mut queries = Queries { fasta: io::BufWriter::new(File::create(path)?), ids: HashSet::new() };
         if let Some(text) = text {
-            append_queries("query", text.as_bytes(), &mut fasta)?;
+            queries.append("query", text.as_bytes())?;
         }
         for input in inputs {
-            let name = input.file_name().unwrap_or_default().to_string_lossy();
-            append_queries(&name, decompressed(&name, File::open(&input)?), &mut fasta)?;
+            queries.append(&input.file_name().unwrap_or_default().to_string_lossy(), File::open(&input)?)?;
         }
-        Ok(fasta.flush()?)
+        Ok(queries.fasta.flush()?)
     }
 }
 
-/// A sequence without a title takes `name`, or it would run on from the one before.
-fn append_queries(name: &str, source: impl BufRead, fasta: &mut impl Write) -> Result<()> {
-    let mut is_first = true;
-    for line in fasta_lines(source) {
-        let (_, line) = line.with_context(|| name.to_owned())?;
-        if std::mem::take(&mut is_first) && !line.starts_with(b">") {
-            writeln!(fasta, ">{name}")?;
-        }
-        fasta.write_all(&line)?;
-        fasta.write_all(b"\n")?;
+struct Queries {
+    fasta: io::BufWriter<File>,
+    ids: HashSet<String>,
+}
+
+impl Queries {
+    /// A sequence without a title takes `name`, or it would run on from the one before.
+    fn append(&mut self, name: &str, source: impl Read) -> Result<()> {
+        let (mut is_titled, mut has_letters) = (false, false);
+        let copy = |line: Line| {
+            match line {
+                Line::Title(title) => self.begin(title)?,
+                Line::Sequence(letters) => {
+                    if !is_titled {
+                        self.begin(&name.replace(' ', "_"))?;
+                    }
+                    has_letters = true;
+                    writeln!(self.fasta, "{letters}")?;
+                }
+            }
+            is_titled = true;
+            Ok(())
+        };
+        fasta::read(source, copy).with_context(|| name.to_owned())?;
+        ensure!(has_letters, "{name} holds no sequence");
+        Ok(())
     }
-    ensure!(!is_first, "{name} holds no sequence");
-    Ok(())
+
+    /// The merge would take two queries of one id for one, and keep the best subjects of both together.
+    fn begin(&mut self, title: &str) -> Result<()> {
+        if let Some(id) = fasta::id(title) {
+            ensure!(self.ids.insert(id.to_owned()), "two queries have the id {id:?}, which is a title's first word");
+        }
+        Ok(writeln!(self.fasta, ">{title}")?)
+    }
 }

@@ -44,12 +44,12 @@ pub fn sorted(rows: &str) -> Vec<String> {
     rows
 }
 
-async fn serve(search: &str, merge: &str) -> Server {
+async fn serve(search: &str) -> Server {
     let command = |words: String| format!("{:?}", words.split_whitespace().collect::<Vec<_>>());
     let command_lines = format!(
         "command = {}\nfinalize = {}",
         command(format!("workmesh blast search --database parts {search}")),
-        command(format!("workmesh blast merge {merge}"))
+        command("workmesh blast merge".into())
     );
     let server = Server::with_config(format!(
         "[runtimes.search]\nkind = 'local'\nresults = 'results'\nshards = 3\n{command_lines}"
@@ -79,7 +79,7 @@ async fn the_shipped_example_runs_out_of_the_box_and_equals_an_unsharded_search(
 
 #[tokio::test]
 async fn with_one_searchsp_the_merged_hits_equal_an_unsharded_search() {
-    let server = serve("", "").await;
+    let server = serve("").await;
     let payload = json!({"query": queries(&server), "searchsp": 5_000_000_000u64, "evalue": 1e-20});
     let id = server.enqueue("search", json!({"payload": payload})).await;
     assert_eq!(sorted(&merged(&server, id).await), unsharded(server.dir(), "-searchsp 5000000000 -evalue 1e-20").await);
@@ -87,7 +87,7 @@ async fn with_one_searchsp_the_merged_hits_equal_an_unsharded_search() {
 
 #[tokio::test]
 async fn the_top_subjects_are_those_of_an_unsharded_search() {
-    let server = serve("--max-target-seqs 5", "--max-target-seqs 5").await;
+    let server = serve("--max-target-seqs 5").await;
     let saved_on_windows = format!("\u{feff}{}", queries(&server).replace('\n', "\r\n"));
     put(&directory(&server), "inputs/queries.fa", saved_on_windows).await;
     let id =
@@ -115,9 +115,10 @@ async fn settings_in_the_wrong_section_are_not_ignored() {
 
 #[tokio::test]
 async fn a_search_that_cannot_run_says_why() {
-    let server = serve("", "").await;
+    let server = serve("").await;
     for (job, cause) in [
         (json!({"payload": {}}), "there is no query"),
+        (json!({"payload": ">seq 1\nACGT\n>seq 2\nTTGA"}), "line 3: two queries have the id"),
         (json!({"payload": {"qeury": "ACGT"}}), "qeury"),
         (json!({"payload": {}, "run": {"inputs": ["absent.fa"]}}), "the input absent.fa is not in"),
     ] {
@@ -164,4 +165,22 @@ async fn analytics_of_a_run_with_no_merged_file_come_from_its_shards() {
 
     put(&results, &format!("unmerged/{ID}/shard_01/b.tsv"), "not hits\n").await;
     assert!(server.get(&path).await.problem(409, "wrong_state").contains("shard_01/b.tsv: line 1"));
+}
+
+#[tokio::test]
+async fn a_search_works_under_any_directory_and_with_a_title_in_any_encoding() {
+    let dir = scratch();
+    make_database(dir.path()).await;
+    let queries = std::fs::read_to_string(dir.path().join("queries.fa")).unwrap();
+    std::fs::create_dir(dir.path().join("in")).unwrap();
+    std::fs::write(dir.path().join("in/q.fa"), [b">gene_00 caf\xe9", &queries.as_bytes()[8..]].concat()).unwrap();
+    for line in
+        ["search --database parts --shard 0 --input in --output a:b_c/shard_00", "merge --input a:b_c --output ."]
+    {
+        let mut command = workmesh(&["blast"]);
+        command.args(line.split(' ').map(|word| word.replacen("b_c", "b c", 1))).args(["--shards", "1"]);
+        run(command.current_dir(dir.path()), "{}").await.ok();
+    }
+    let merged = tool(dir.path(), "gunzip -c merged_results.out.gz").await;
+    assert_eq!(sorted(&merged), unsharded(dir.path(), "").await);
 }
