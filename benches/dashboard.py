@@ -24,7 +24,8 @@ TICK = 2
 WATCH_SECONDS = 10
 CAMPAIGN = {"start": 0, "end": 10**12, "field_size": 1000, "passes": [{"queue": "sweep"}]}
 
-# Half of the jobs are in q0, and the rest are spread over 999 other queues.
+# Half of the jobs are in q0, and the rest are spread over 999 other queues. None of the newest is scheduled, so a
+# list of that state has to ask every queue.
 QUEUE = "'q' || case when n / 100 % 2 = 0 then 0 else 1 + n / 200 % 999 end"
 PAYLOAD = """format('{"to": "user%s@example.org", "template": "welcome"}', n)"""
 FILL = f"""
@@ -38,7 +39,7 @@ insert into workmesh.jobs (id, queue, payload, priority, state, "group", lane, r
 select n, {QUEUE}, {PAYLOAD}, n % 3, state, tenant, workmesh.lane(state, tenant),
     now() + case when state = 'scheduled' then interval '1 year' else '0' end
 from generate_series(5000001, 6000000) as n, lateral (
-    select case when n % 10 = 0 then 'scheduled' else 'ready' end::workmesh.state,
+    select case when n % 10 = 0 and n < 5980000 then 'scheduled' else 'ready' end::workmesh.state,
         case when n / 100 % 10 = 0 then 'tenant' || n % 30 end) as job (state, tenant);
 select setval(pg_get_serial_sequence('workmesh.jobs', 'id'), 6000000);
 insert into workmesh.moves select queue, 'absent', state, count(*) from workmesh.all_jobs group by 1, 3;

@@ -21,10 +21,13 @@ create function workmesh.list_ids(
 ) returns bigint[] language plpgsql stable as $$
 declare
     v_ids bigint[];
+    v_query text;
+    v_queues text[] := nullif(array[p_queue], '{null}');
+    v_is_across_queues boolean := p_state is not null and num_nonnulls(p_queue, p_parents_of, p_children_of) = 0;
     v_from bigint := coalesce(p_cursor, case when p_newest then 9223372036854775807 else 0 end);
 begin
     -- Where a state is common, the next ids of all hold enough of it, and a thousand queues need not each be asked.
-    if p_state is not null and coalesce(p_queue, p_parents_of::text, p_children_of::text) is null then
+    if v_is_across_queues then
         execute format(
             'select array(select id from (select id, state from workmesh.%s id %s $2 order by id %s limit $3) as next
             where state = $1 limit $4)',
@@ -37,22 +40,27 @@ begin
         end if;
     end if;
 
-    execute format('select array(select id from (%s) as found (id) order by id %s limit $4)', format(case
+    -- $7 is how many ids to take from each source.
+    v_query := format(
+        'select array_agg(id order by id %2$s), array_agg(queue)
+        from (select * from (%1$s) as found (id, queue) order by id %2$s limit $4) as first',
+        format(case
         when p_parents_of is not null
-            then 'select parent_id from workmesh.edges where child_id = $5 and parent_id %1$s $3'
+            then 'select parent_id, null from workmesh.edges where child_id = $5 and parent_id %1$s $3'
         when p_children_of is not null
-            then 'select child_id from workmesh.edges where parent_id = $6 and child_id %1$s $3'
+            then 'select child_id, null from workmesh.edges where parent_id = $6 and child_id %1$s $3'
         when p_queue is null and p_state is null
-            then 'select id from workmesh.all_jobs where id %1$s $3'
+            then 'select id, null from workmesh.all_jobs where id %1$s $3'
         else $query$
-            select found.id
+            select found.id, source.queue
             from (
-                select * from workmesh.counts where jobs > 0 and ($1 is null or queue = $1) and ($2 is null or state = $2)
+                select * from workmesh.counts
+                where jobs > 0 and ($1 is null or queue = any ($1)) and ($2 is null or state = $2)
             ) as source, lateral (
                 (select id from workmesh.finished
                 where source.state >= 'completed' and queue = source.queue and workmesh.probe(state, source.state)
                     and id %1$s $3
-                order by state %2$s, id %2$s limit $4)
+                order by state %2$s, id %2$s limit $7)
                 union all
                 select job.id
                 from unnest(case source.state when 'ready' then '{line,group_ready}' when 'running' then '{group_running}'
@@ -62,7 +70,7 @@ begin
                         select id from workmesh.jobs
                         where queue = source.queue and lane = kept.lane and workmesh.probe(priority, used.priority)
                             and id %1$s $3 and state = source.state
-                        order by priority %3$s, id %2$s limit $4) as job
+                        order by priority %3$s, id %2$s limit $7) as job
                 union all
                 -- Running jobs stand at the front of the line, so the search for them ends early.
                 select id from (
@@ -75,10 +83,15 @@ begin
             ) as found $query$ end,
         case when p_newest then '<' else '>' end,
         case when p_newest then 'desc' else 'asc' end,
-        case when p_newest then 'asc' else 'desc' end), case when p_newest then 'desc' else 'asc' end)
-    into v_ids
-    using p_queue, p_state::workmesh.state, v_from, p_limit, p_parents_of, p_children_of;
-    return v_ids;
+        case when p_newest then 'asc' else 'desc' end), case when p_newest then 'desc' else 'asc' end);
+    -- Of many queues, only those whose first job is among the first of all can have any on the page.
+    if v_is_across_queues then
+        execute v_query into v_ids, v_queues using v_queues, p_state::workmesh.state, v_from, p_limit, 0, 0, 1;
+        v_queues := coalesce(v_queues, '{}');
+    end if;
+    execute v_query into v_ids
+    using v_queues, p_state::workmesh.state, v_from, p_limit, p_parents_of, p_children_of, p_limit;
+    return coalesce(v_ids, '{}');
 end $$;
 
 -- Those of these jobs that meet a filter, in no order.

@@ -31,8 +31,9 @@ create table workmesh.runs (
     unique (job_id, fence)
 );
 
+-- The first condition keeps it from lookups by id or job, as with `jobs_in_order`.
 create index runs_unsettled on workmesh.runs (queue, check_at)
-    where phase < 'completed' or check_at is not null or cleanups_owed > 0;
+    where queue is not null and (phase < 'completed' or check_at is not null or cleanups_owed > 0);
 
 -- Whether a marker would still count: the run's lease is the job's, or ran out with nobody given the job since.
 create function workmesh.lease_stands(p_run workmesh.runs) returns boolean language plpgsql stable as $$

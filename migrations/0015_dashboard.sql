@@ -3,9 +3,9 @@
 -- The moves of the last day. Each is counted in one row of its queue and one row of '', which stands for all queues.
 -- A row covers `grain` seconds from `at`, and is folded into a coarser one as it ages.
 create table workmesh.activity (
-    queue text collate "C",
-    at timestamptz,
-    grain int,
+    queue text collate "C" not null,
+    at timestamptz not null,
+    grain int not null,
     enqueued float8 not null,
     started float8 not null,
     completed float8 not null,
@@ -13,11 +13,14 @@ create table workmesh.activity (
     retried float8 not null,
     ready_change float8 not null,
     waited float8 not null,    -- seconds, summed over those that started
-    ran float8 not null,       -- seconds, summed over those that completed, failed or were retried
-    primary key (queue, at, grain)
+    ran float8 not null        -- seconds, summed over those that completed, failed or were retried
 ) with (fillfactor = 70, vacuum_truncate = false);
 
-create index activity_by_age on workmesh.activity (grain, at);
+alter table workmesh.activity replica identity full;
+
+-- The predicates keep each index to the queries that name its first column, as with `jobs_in_order`.
+create unique index activity_by_queue on workmesh.activity (queue, at, grain) where queue is not null;
+create index activity_by_age on workmesh.activity (grain, at) where grain is not null;
 
 create function workmesh.bucket(p_at timestamptz, p_grain int) returns timestamptz
 language sql immutable as $$ select date_bin(p_grain * interval '1 second', p_at, timestamptz '2000-01-01Z') $$;
@@ -27,7 +30,7 @@ create function workmesh.add_activity(p_rows workmesh.activity[]) returns void l
     select queue, at, grain, sum(enqueued), sum(started), sum(completed), sum(failed), sum(retried), sum(ready_change),
         sum(waited), sum(ran)
     from unnest(p_rows) group by queue, at, grain
-    on conflict (queue, at, grain) do update set
+    on conflict (queue, at, grain) where queue is not null do update set
         enqueued = old.enqueued + excluded.enqueued, started = old.started + excluded.started,
         completed = old.completed + excluded.completed, failed = old.failed + excluded.failed,
         retried = old.retried + excluded.retried, ready_change = old.ready_change + excluded.ready_change,
@@ -121,7 +124,9 @@ begin
         select queue::text collate "default", workmesh.seconds_between(v_since, now()),
             array[sum(enqueued), sum(started), sum(completed), sum(failed), sum(retried), sum(ready_change),
                 sum(waited), sum(ran)], null::bigint, null::float8
-        from workmesh.activity where grain = 5 and at >= v_since and queue <> '' and (p_queue is null or queue = p_queue)
+        from workmesh.activity
+        -- `<>` would admit the index by queue, all of which would then be read.
+        where grain = 5 and at >= v_since and queue is distinct from '' and (p_queue is null or queue = p_queue)
         group by queue;
     return query
         select queue::text collate "default", null::float8, null::float8[], count(*), null::float8

@@ -117,7 +117,10 @@ impl Store {
             if found.len() == limit || cursor.is_none() || began.elapsed() > time {
                 return Ok((found, cursor));
             }
-            step = SEARCH_STEP.min(step * 4).max(step);
+            // A step cannot be cut short, so it grows only while a longer one would still end in time.
+            if began.elapsed() * 5 < time {
+                step = SEARCH_STEP.min(step * 4).max(step);
+            }
         }
     }
 

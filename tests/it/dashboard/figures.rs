@@ -126,3 +126,43 @@ async fn a_list_across_queues_is_the_same_whether_its_state_is_common_or_rare() 
         scheduled.reverse();
     }
 }
+
+#[tokio::test]
+async fn charts_read_only_their_own_rows_once_statistics_say_that_there_are_none() {
+    let mut server = Server::start().await;
+    server.stop().await;
+    let db = server.db();
+    let fill = "insert into workmesh.activity
+        select 'q' || n % 1000, workmesh.bucket(now(), 60) - n / 1000 * interval '1m', 60, 1, 1, 1, 1, 1, 1, 1, 1
+        from generate_series(1, 30000) as n";
+    db.run(&format!("alter table workmesh.activity set (autovacuum_enabled = off); {fill}")).await;
+    db.run("delete from workmesh.activity").await;
+    db.run("vacuum analyze workmesh.activity").await;
+    db.run(fill).await;
+
+    let fetched = "select sum(pg_stat_get_xact_blocks_fetched(indexrelid))::bigint from pg_index
+        where indrelid = 'workmesh.activity'::regclass";
+    db.run("begin").await;
+    for read in ["activity_of('{q1}', 60, 60)", "queue_flows(null, '{}')"] {
+        let before: i64 = db.value(fetched).await;
+        db.run(&format!("select from workmesh.{read}")).await;
+        let pages = db.value::<i64>(fetched).await - before;
+        assert!((1..20).contains(&pages), "{read} read {pages} pages of indexes");
+    }
+    db.run("commit").await;
+}
+
+#[tokio::test]
+async fn a_state_that_is_rare_among_the_next_jobs_is_listed_in_order_across_queues() {
+    let server = Server::start().await;
+    let mut scheduled = Vec::new();
+    for queue in ["a", "b", "c", "d", "a", "e", "e", "e", "b"] {
+        scheduled
+            .push(server.enqueue(queue, json!({"payload": 0, "delay": "1h", "priority": scheduled.len() % 2})).await);
+    }
+    server.fill("busy", 10_000).await;
+    server.fill("busy", 200).await;
+    let page = server.get("/v1/jobs?state=scheduled&order=newest&limit=4").await.ok();
+    let ids = Vec::from_iter(page["jobs"].as_array().unwrap().iter().map(|job| job["id"].as_i64().unwrap()));
+    assert_eq!(ids, Vec::from_iter(scheduled.into_iter().rev().take(4)));
+}

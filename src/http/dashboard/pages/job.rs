@@ -6,7 +6,7 @@ use super::{runs, workflow};
 use crate::api::{Event, Job};
 use crate::http::Result;
 use crate::http::dashboard::page::link;
-use crate::http::dashboard::parts::format::{between, duration, exactly, number, when};
+use crate::http::dashboard::parts::format::{between, duration, exactly, most_attempts, number, when};
 use crate::http::dashboard::parts::json::json;
 use crate::http::dashboard::parts::widgets::{
     Tone, badge, card, facts, gauge, heading, notice, queue_link, state_badge,
@@ -94,7 +94,7 @@ fn details(job: &Job) -> Markup {
     let alike = |name, value: &String| html! { a href=(link("/jobs", &[("queue", job.queue.as_str()), (name, value)])) { (value) } };
     let far_off = Timestamp::now() + jiff::SignedDuration::from_hours(24 * 365 * 50);
     facts([
-        ("Attempt", Some(html! { (number(job.attempt)) " of " (number(job.max_attempts)) })),
+        ("Attempt", Some(html! { (number(job.attempt)) " of " (most_attempts(job.max_attempts)) })),
         ("Priority", Some(html! { (job.priority) })),
         ("Group", job.group.as_ref().map(|group| alike("group", group))),
         ("Key", job.key.as_ref().map(|key| alike("key", key))),

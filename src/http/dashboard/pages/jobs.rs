@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::bulk::{self, Verb};
 use crate::api::{Counts, Job, JobFilter, JobPage, JobQuery, Order};
 use crate::http::Result;
-use crate::http::dashboard::parts::format::{between, clipped, duration_or_dash, number, when};
+use crate::http::dashboard::parts::format::{between, clipped, duration_or_dash, most_attempts, number, when};
 use crate::http::dashboard::parts::widgets::{
     Tone, card, choices, empty, heading, job_link, queue_link, snippet, state_badge, table,
 };
@@ -148,7 +148,7 @@ fn row(job: &Job) -> Markup {
                 @if let Some(error) = &job.error { small.bad { (clipped(error, 200)) } }
                 @else if let Some(reason) = &job.waiting_for { small { "waits for " (reason) } }
             }
-            td.num { (job.attempt) "/" (job.max_attempts) }
+            td.num { (job.attempt) "/" (most_attempts(job.max_attempts)) }
             td.num.zero[took.is_none()] { (duration_or_dash(took)) }
             td.num { (when(at)) }
         }

@@ -6,7 +6,9 @@ use crate::api::Counts;
 use crate::http::Result;
 use crate::http::dashboard::page::link;
 use crate::http::dashboard::parts::activity::History;
-use crate::http::dashboard::parts::format::{between, counted, duration, duration_or_dash, number, when};
+use crate::http::dashboard::parts::format::{
+    between, counted, duration, duration_or_dash, most_attempts, number, when,
+};
 use crate::http::dashboard::parts::widgets::{
     Tone, bar, card, count_cell, facts, heading, job_link, notice, snippet, table, tile,
 };
@@ -95,7 +97,7 @@ fn policy(queue: &Surveyed) -> Markup {
     let backoff = settings.backoff.and_then(|backoff| Some(html! { (time(backoff.min)?) " to " (time(backoff.max)?) }));
     facts([
         ("Lease", time(settings.lease_for)),
-        ("Attempts", settings.max_attempts.map(|attempts| html! { (number(attempts)) })),
+        ("Attempts", settings.max_attempts.map(|attempts| html! { (most_attempts(attempts)) })),
         ("Backoff", backoff),
         ("Timeout", time(settings.timeout)),
         ("Retention", time(settings.retention)),

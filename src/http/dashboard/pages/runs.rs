@@ -9,7 +9,7 @@ use crate::api::{Job, Run, RunStep};
 use crate::http::Result;
 use crate::http::dashboard::page::link;
 use crate::http::dashboard::parts::action::{Action, Kind, field, popup};
-use crate::http::dashboard::parts::format::{between, bytes, clipped, duration_or_dash, when, word};
+use crate::http::dashboard::parts::format::{between, bytes, clipped, duration_or_dash, most_attempts, when, word};
 use crate::http::dashboard::parts::widgets::{
     Tone, badge, card, empty, facts, gauge, heading, job_link, notice, queue_link, snippet, table,
 };
@@ -54,7 +54,7 @@ fn row(job: &Job) -> Markup {
                 @if let Some(error) = &job.error { small.bad { (clipped(error, 200)) } }
                 @else if let Some(note) = run.and_then(|run| run.note.as_ref()) { small { (note) } }
             }
-            td.num { (job.attempt) "/" (job.max_attempts) }
+            td.num { (job.attempt) "/" (most_attempts(job.max_attempts)) }
             td.num { (duration_or_dash(took)) }
             td.num { (when(job.created_at)) }
         }

@@ -25,6 +25,12 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// A queue that SQS made has the largest number there is, for no limit.
+pub fn most_attempts(limit: impl Into<i64>) -> String {
+    let limit = limit.into();
+    if limit >= i32::MAX.into() { "∞".into() } else { number(limit) }
+}
+
 pub fn amount(value: f64) -> String {
     let decimals = match value.abs() {
         99.95.. => return number(value.round()),

@@ -1,6 +1,5 @@
 use super::safety::MARKUP;
 use crate::dashboard::browser::Browser;
-use crate::dashboard::metrics::checked_scrape;
 use crate::harness::*;
 
 #[tokio::test]
@@ -98,6 +97,8 @@ async fn a_campaign_shows_its_coverage_leaders_and_disputes() {
 #[tokio::test]
 async fn the_demo_runs_queues_triage_nice_and_blast_and_leaves_nothing_behind() {
     use std::os::unix::fs::PermissionsExt;
+
+    use crate::dashboard::metrics::checked_scrape;
 
     let temporary = scratch();
     std::fs::set_permissions(temporary.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
