@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Installs what the other scripts find missing. Sourced, not run.
 
+manifest=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/Cargo.toml
 cache=${WORKMESH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/workmesh}
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:$cache/postgresql/bin
 
@@ -44,7 +45,15 @@ install_pip() {
 
 ensure_rust() {
     has cc || install_apt build-essential || die "a C compiler is needed: install one and run this again"
-    has cargo && return
+    if has cargo; then
+        # An older cargo cannot read the manifest far enough to say so itself.
+        local needed found
+        needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$manifest")
+        found=$(cargo --version | cut -d ' ' -f 2)
+        printf '%s\n' "$needed" "$found" | sort -CV ||
+            die "Rust $needed or later is needed, and cargo is $found: run \`rustup update\`, or see https://rustup.rs"
+        return
+    fi
     has curl || install_apt curl ca-certificates || die "Rust is needed: see https://rustup.rs"
     say "Installing Rust with rustup."
     curl --proto '=https' --tlsv1.2 -fsS https://sh.rustup.rs | sh -s -- -y >&2

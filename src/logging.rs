@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::callsite::Identifier;
 use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -34,9 +35,7 @@ pub enum Format {
 
 /// Starts logging. `filter` is a level, or directives such as `warn,workmesh::actors=debug`.
 pub fn init(format: Format, filter: &str) -> anyhow::Result<()> {
-    // actix calls its threads workers, which is not what the word means here.
-    let directives = format!("actix_server=warn,{filter}");
-    let filter = EnvFilter::try_new(directives).with_context(|| format!("`{filter}` is not a log filter"))?;
+    let filter = parse_filter(filter).with_context(|| format!("`{filter}` is not a log filter"))?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match format {
         Format::Text => lines.with_target(false).with_ansi(io::stderr().is_terminal()).boxed(),
@@ -50,6 +49,17 @@ pub fn init(format: Format, filter: &str) -> anyhow::Result<()> {
         }
     })?;
     Ok(())
+}
+
+fn parse_filter(filter: &str) -> anyhow::Result<EnvFilter> {
+    let directives = filter.split(',').map(str::trim).filter(|directive| !directive.is_empty());
+    let (of_modules, bare): (Vec<_>, Vec<_>) = directives.partition(|directive| directive.contains('='));
+    // Any other word would pass for a module's name, and silence all the rest.
+    let level = bare.iter().try_fold(LevelFilter::INFO, |_, word| word.parse());
+    let level = level.ok().context("write off, error, warn, info, debug, trace or MODULE=LEVEL")?;
+    // actix calls its threads workers, which is not what the word means here.
+    let actix = level.min(LevelFilter::WARN);
+    Ok(EnvFilter::try_new(format!("{level},actix_server={actix},{}", of_modules.join(",")))?)
 }
 
 /// Logs the counts that are still held back. Call it before exiting.
@@ -154,6 +164,14 @@ mod tests {
         let lines = written(&repeats, || (0..1000).for_each(|queue| tracing::warn!(queue, "refill failed")));
         assert_eq!(lines.len(), VARIANTS);
         assert_eq!(repeats.end_window(), [("refill failed queue=999".to_owned(), 990)]);
+    }
+
+    #[test]
+    fn only_a_level_can_silence_the_log() {
+        assert!(parse_filter("verbose").is_err());
+        for (filter, level) in [("", Level::INFO), ("other=off", Level::INFO), ("error, other=off", Level::ERROR)] {
+            assert_eq!(parse_filter(filter).unwrap().max_level_hint(), Some(level.into()), "{filter}");
+        }
     }
 
     #[test]

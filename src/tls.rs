@@ -30,7 +30,22 @@ pub fn key(file: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
         .with_context(|| format!("{} holds no unencrypted PEM private key", file.display()))
 }
 
+/// Files that were joined may have a byte order mark each or no newline between them, and a block that was pasted from YAML is indented.
 fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    let text = encoding_rs::UTF_8.decode(&bytes).0.replace('\u{feff}', "\n");
+    Ok(Vec::from_iter(text.lines().map(str::trim)).join("\n").replace("----------", "-----\n-----").into())
+}
+
+#[cfg(test)]
+#[test]
+fn no_certificate_of_a_chain_is_lost_to_the_way_it_was_put_together() {
+    let one = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
+    let utf16 = format!("\u{feff}{one}\r\n{one}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let joined = ["", "\n\u{feff}", "\r\n\r\n", "\n  "].map(|between| [one, between, one].concat().into_bytes());
+    for bytes in joined.into_iter().chain([utf16]) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &bytes).unwrap();
+        assert_eq!(certificates(file.path()).unwrap().len(), 2, "{}", bytes.escape_ascii());
+    }
 }
