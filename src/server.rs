@@ -28,6 +28,9 @@ use crate::supervision::Supervisor;
 /// How long start-up waits for a database that does not answer.
 const DATABASE_PATIENCE: Duration = Duration::from_secs(30);
 
+/// For the admin token of a server beyond loopback.
+const SHORTEST_TOKEN: usize = 16;
+
 /// A config that has been checked whole, and the applications that it configures.
 pub struct Plan {
     pub config: Config,
@@ -66,6 +69,10 @@ impl Plan {
         ensure!(
             address.ip().is_loopback() || self.config.token.is_some(),
             "listening on {address} would let anyone on the network in: set WORKMESH_TOKEN, or use 127.0.0.1"
+        );
+        ensure!(
+            address.ip().is_loopback() || self.config.token.as_ref().is_some_and(|token| token.len() >= SHORTEST_TOKEN),
+            "on {address}, a WORKMESH_TOKEN of under {SHORTEST_TOKEN} characters could be guessed: try `openssl rand -hex 32`"
         );
         Ok(address)
     }

@@ -1,5 +1,6 @@
 //! The TOML file, checked whole before anything starts.
 
+mod files;
 mod network;
 mod pipelines;
 pub mod runtime;
@@ -8,7 +9,6 @@ mod supervision;
 mod verifier;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
@@ -125,7 +125,7 @@ impl Default for Log {
 impl Config {
     /// Reads the file, but for `app_sections`: each application reads its own with [`Self::section`].
     pub fn load(path: &Path, app_sections: &[&str]) -> anyhow::Result<Self> {
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read the config {}", path.display()))?;
+        let text = files::read_text(path).context("cannot read the config")?;
         let file = File { path: std::path::absolute(path)?, text };
         let mut config: Self = file.read(|section| !app_sections.contains(&section))?;
         config.file = file;
@@ -146,7 +146,7 @@ impl Config {
 
     /// Paths in the file are relative to the file.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.file.path.parent().unwrap_or(Path::new("")).join(path)
+        files::resolve(self.file.path.parent().unwrap_or(Path::new("")), path.as_ref())
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -175,13 +175,23 @@ where
 
     impl<'de, T: DeserializeOwned> Deserialize<'de> for AsJson<T> {
         fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            let entry = serde_json::Value::deserialize(deserializer)?;
+            let entry = to_json(toml::Value::deserialize(deserializer)?);
             serde_path_to_error::deserialize(entry).map(Self).map_err(serde::de::Error::custom)
         }
     }
 
     let entries = BTreeMap::<K, AsJson<T>>::deserialize(deserializer)?;
     Ok(entries.into_iter().map(|(name, AsJson(entry))| (name, entry)).collect())
+}
+
+/// JSON has no dates, and TOML's would otherwise come out as its parser's private table.
+fn to_json(value: toml::Value) -> serde_json::Value {
+    match value {
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(to_json).collect(),
+        toml::Value::Table(fields) => fields.into_iter().map(|(name, value)| (name, to_json(value))).collect(),
+        plain => serde_json::json!(plain),
+    }
 }
 
 impl File {
@@ -200,4 +210,13 @@ impl File {
         let key = key.map(|key| format!(", {key}")).unwrap_or_default();
         anyhow!("{}, line {line}{key}: {}", self.path.display(), error.message())
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_date_in_a_payload_becomes_text() {
+    let text = "[schedules.a]\nqueue = 'q'\nevery = 60\npayload = { since = [2027-01-01], n = 7 }".into();
+    let config: Config = File { text, ..File::default() }.read(|_| true).unwrap();
+    let schedule = serde_json::to_value(config.schedules.values().next()).unwrap();
+    assert_eq!(schedule["payload"], serde_json::json!({"since": ["2027-01-01"], "n": 7}));
 }

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::Config;
 use super::storage::{ResultsRoot, StorageConfig};
-use crate::model::run::{Layout, check_shards};
+use super::{Config, files};
+use crate::model::run::{Layout, MAX_SHARDS, check_shards};
 use crate::model::{QueueSettings, Span};
 
 const DEFAULT_CONCURRENCY: i32 = 4;
+/// Shards also wait for storage, so even a small machine runs a few at once.
+const LEAST_DEFAULT_PARALLELISM: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,6 +40,7 @@ pub struct RuntimeConfig {
     #[serde(default)]
     pub finalize: Vec<String>,
     shard_retries: Option<u16>,
+    parallelism: Option<NonZeroU32>,
     #[serde(default = "seconds::<10>")]
     pub sweep: Span,
     #[serde(default = "seconds::<600>")]
@@ -66,8 +69,6 @@ pub struct KubernetesConfig {
     /// Where the image has this program.
     #[serde(default = "on_the_path")]
     pub workmesh: String,
-    /// The most pods of one run at once.
-    pub parallelism: Option<NonZeroU32>,
     /// A `PodTemplateSpec`.
     pub pod: serde_json::Value,
 }
@@ -133,16 +134,26 @@ impl RuntimeConfig {
         self.working_dir = base.to_owned();
         self.storage.resolve_paths(base);
         if let ResultsRoot::Directory(path) = &mut self.results {
-            *path = base.join(&path);
+            *path = files::resolve(base, path);
         }
         if let Some(KubernetesConfig { kubeconfig: Some(path), .. }) = &mut self.kubernetes {
-            *path = base.join(&path);
+            *path = files::resolve(base, path);
         }
     }
 
     /// Pods are evicted through no fault of their own, so by default only they are tried again.
     pub fn shard_retries(&self) -> u32 {
         self.shard_retries.map_or(if self.kind == RuntimeKind::Kubernetes { 2 } else { 0 }, u32::from)
+    }
+
+    /// The most shards of one run at once. A cluster holds back what it has no room for, and a machine does not.
+    pub fn parallelism(&self) -> u32 {
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        match (self.parallelism, self.kind) {
+            (Some(limit), _) => limit.get(),
+            (None, RuntimeKind::Local) => cores().max(LEAST_DEFAULT_PARALLELISM),
+            (None, _) => MAX_SHARDS,
+        }
     }
 }
 

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::files;
 use crate::model::run::ResultsPath;
 
 /// The value of `results`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
 pub enum ResultsRoot {
     Directory(PathBuf),
     Cloud { provider: Provider, bucket: String, prefix: Option<ResultsPath> },
@@ -21,6 +22,18 @@ pub enum ResultsRoot {
 pub enum Provider {
     S3,
     Azure,
+}
+
+impl ResultsRoot {
+    /// Whether one lies within the other. Buckets of one name count as one, whatever their endpoints.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let path = |root: &Self| match root {
+            Self::Directory(path) => path.canonicalize().unwrap_or_else(|_| path.clone()),
+            cloud => String::from(cloud.clone()).into(),
+        };
+        let (ours, theirs): (PathBuf, PathBuf) = (path(self), path(other));
+        ours.starts_with(&theirs) || theirs.starts_with(&ours)
+    }
 }
 
 impl TryFrom<String> for ResultsRoot {
@@ -121,7 +134,7 @@ impl StorageConfig {
         let Self { access_key_id, secret_access_key, session_token, account_key, sas_token, .. } = self;
         for secret in [access_key_id, secret_access_key, session_token, account_key, sas_token] {
             if let Some(Secret::Kept(Source::File(path))) = secret {
-                *path = base.join(&path);
+                *path = files::resolve(base, path);
             }
         }
     }
@@ -146,11 +159,9 @@ impl Secret {
         let text = match self {
             Self::Text(text) => text.clone(),
             Self::Kept(Source::Env(name)) => std::env::var(name).ok().with_context(|| format!("${name} is not set"))?,
-            Self::Kept(Source::File(path)) => {
-                std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?
-            }
+            Self::Kept(Source::File(path)) => files::read_text(path)?,
         };
-        let secret = text.trim_start_matches('\u{feff}').trim();
+        let secret = text.trim();
         ensure!(!secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic()), "{self:?} is not one word");
         Ok(secret.into())
     }
@@ -183,6 +194,18 @@ mod tests {
         for text in ["", "gs://bucket", "s3://", "s3://key:secret@bucket", "s3://bucket/../x", "file://results"] {
             assert!(ResultsRoot::try_from(text.to_owned()).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn roots_overlap_by_whole_segments() {
+        let overlap = |a: &str, b: &str| {
+            let [a, b] = [a, b].map(|text| ResultsRoot::try_from(text.to_owned()).unwrap());
+            a.overlaps(&b)
+        };
+        assert!(
+            overlap("s3://b", "s3://b/x") && overlap("s3://b/x/y", "s3://b/x/") && overlap("/srv", "file:///srv/x")
+        );
+        assert!(!overlap("s3://b/x", "s3://b/x2") && !overlap("s3://b", "az://b") && !overlap("/srv/x", "/srv/y"));
     }
 
     #[test]

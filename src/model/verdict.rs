@@ -22,6 +22,8 @@ pub enum Observed {
     NeverLaunched,
     /// With the reason, if something keeps it from making progress.
     Active(Option<String>),
+    /// Shards are waiting for their turn, and there is room for one.
+    RoomForShards,
     /// Every shard succeeded, and there is no finalizer yet.
     ShardsDone,
     Failed(String),
@@ -71,7 +73,7 @@ pub fn verdict(marker: Marker, runtime: Observed, timing: Timing) -> Verdict {
         (Marker::Absent, _) if overdue => Verdict::TimedOut,
         (Marker::Absent, Observed::Unreachable(why)) => Verdict::Unchanged(why),
         (Marker::Absent, Observed::External) => Verdict::Unchanged("the external run has written no marker yet".into()),
-        (Marker::Absent, Observed::NeverLaunched) => Verdict::Launch,
+        (Marker::Absent, Observed::NeverLaunched | Observed::RoomForShards) => Verdict::Launch,
         (Marker::Absent, Observed::Active(held_up)) => Verdict::Running(held_up),
         (Marker::Absent, Observed::ShardsDone) => Verdict::Finalize,
         (Marker::Absent, Observed::Finished | Observed::Gone) if timing.quiet_for < timing.grace => Verdict::InGrace,
@@ -96,6 +98,7 @@ mod tests {
             External,
             NeverLaunched,
             Active(None),
+            RoomForShards,
             ShardsDone,
             Failed("x".into()),
             Finished,
@@ -149,8 +152,10 @@ mod tests {
     }
 
     #[test]
-    fn a_run_that_was_never_launched_is_launched() {
-        assert_eq!(verdict(Marker::Absent, Observed::NeverLaunched, PAST_GRACE), Verdict::Launch);
+    fn shards_that_have_not_started_are_launched() {
+        for runtime in [Observed::NeverLaunched, Observed::RoomForShards] {
+            assert_eq!(verdict(Marker::Absent, runtime, PAST_GRACE), Verdict::Launch);
+        }
     }
 
     #[test]

@@ -20,7 +20,8 @@ pub fn connect(
     crate::tls::provider();
     let (max_retries, retry_timeout, silence) = match patience {
         Patience::Brief => (1, Duration::from_secs(2), Duration::from_secs(30)),
-        Patience::Long => (100, Duration::from_secs(600), Duration::from_secs(180)),
+        // A request is tried again as it was signed, and credentials are renewed only five minutes before they expire.
+        Patience::Long => (100, Duration::from_secs(270), Duration::from_secs(180)),
     };
     let retry = RetryConfig { max_retries, retry_timeout, ..RetryConfig::default() };
     // A large file may take any time, as long as it keeps coming.

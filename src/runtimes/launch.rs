@@ -24,14 +24,18 @@ pub enum Stage {
     Finalizer,
 }
 
-/// The parts of a `workmesh shard` command line that are the same in every runtime.
+/// How the steps of a run are started, in every runtime.
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    pub results: String,
+    results: String,
     /// The value of `WORKMESH_STORAGE`.
     pub storage: String,
     pub command: Vec<String>,
     pub finalize: Vec<String>,
+    /// Further tries of a step that fails.
+    pub retries: u32,
+    /// The most shards of one run at once.
+    pub parallelism: u32,
 }
 
 impl Recipe {
@@ -42,7 +46,15 @@ impl Recipe {
                 ensure!(!Template::parse(words).context(name)?.names_file(), "{name}: only a pipeline has a {{file}}");
             }
         }
-        Ok(Self { results: results.into(), storage: serde_json::to_string(&storage)?, command, finalize })
+        let (retries, parallelism) = (config.shard_retries(), config.parallelism());
+        Ok(Self {
+            results: results.into(),
+            storage: serde_json::to_string(&storage)?,
+            command,
+            finalize,
+            retries,
+            parallelism,
+        })
     }
 
     /// The arguments of `workmesh`, with the runtime's own `flags` among them.

@@ -48,12 +48,12 @@ enum Backend {
 impl Backend {
     /// Makes no request, and changes nothing.
     fn new(config: &RuntimeConfig, records: PathBuf) -> Result<Self> {
-        let (recipe, retries) = (Recipe::new(config)?, config.shard_retries());
+        let recipe = Recipe::new(config)?;
         Ok(match (&config.kubernetes, config.kind) {
             #[cfg(feature = "kubernetes")]
-            (Some(cluster), _) => Self::Kubernetes(kubernetes::Kubernetes::new(cluster, recipe, retries)?.into()),
+            (Some(cluster), _) => Self::Kubernetes(kubernetes::Kubernetes::new(cluster, recipe)?.into()),
             (_, RuntimeKind::Kubernetes) => anyhow::bail!("this build of workmesh lacks the `kubernetes` feature"),
-            (_, RuntimeKind::Local) => Self::Local(Local::new(records, config.working_dir.clone(), recipe, retries)?),
+            (_, RuntimeKind::Local) => Self::Local(Local::new(records, config.working_dir.clone(), recipe)?),
             (_, RuntimeKind::External) => Self::External,
         })
     }

@@ -1,6 +1,6 @@
 //! Results storage: a directory, S3 or Azure Blob behind one face. An error is never passed off as absence.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
@@ -23,8 +22,10 @@ use crate::model::run::{ResultsPath, RuntimeId, runtime_ids};
 /// How long the server waits for an answer from storage or a runtime.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(10);
 const FILE_BUFFER_BYTES: usize = 256 << 10;
-/// A single upload is this large at most; a larger file goes in parts of this size.
-const PART_BYTES: usize = 16 << 20;
+/// A larger file goes in parts of this size, or of more if there would be too many.
+const PART_BYTES: u64 = 16 << 20;
+/// The limit of S3. Azure takes 50,000.
+const MOST_PARTS: u64 = 10_000;
 
 /// How long a failing request is tried again.
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +80,8 @@ pub struct Results {
     store: Arc<dyn ObjectStore>,
     /// The root, when it is a directory. Its symbolic links could lead anywhere, and it could be unmounted.
     directory: Option<Arc<PathBuf>>,
+    /// Only S3 promises to list by name, byte for byte.
+    lists_in_order: bool,
 }
 
 impl Results {
@@ -90,13 +93,14 @@ impl Results {
                 let created = std::fs::create_dir_all(path).and_then(|()| path.canonicalize());
                 let path = created.with_context(|| format!("cannot create {}", path.display()))?;
                 let store = LocalFileSystem::new_with_prefix(&path)?.with_fsync(true);
-                Ok(Self { store: Arc::new(store), directory: Some(Arc::new(path)) })
+                Ok(Self { store: Arc::new(store), directory: Some(Arc::new(path)), lists_in_order: false })
             }
             #[cfg(feature = "cloud-storage")]
             ResultsRoot::Cloud { provider, bucket, prefix } => {
                 let store = super::cloud::connect(*provider, bucket, config, patience)?;
                 let prefix = prefix.as_ref().map(|prefix| Key::parse(prefix.as_str())).transpose()?.unwrap_or_default();
-                Ok(Self { store: Arc::new(object_store::prefix::PrefixStore::new(store, prefix)), directory: None })
+                let store = Arc::new(object_store::prefix::PrefixStore::new(store, prefix));
+                Ok(Self { store, directory: None, lists_in_order: *provider == crate::config::storage::Provider::S3 })
             }
             #[cfg(not(feature = "cloud-storage"))]
             ResultsRoot::Cloud { .. } => {
@@ -117,23 +121,39 @@ impl Results {
         Ok(self.store.list_with_delimiter(Some(&self.key(dir).await?)).await?)
     }
 
-    /// Every file under `dir`, in no order.
-    pub async fn list(
+    /// The first `limit` files at any depth under `dir` whose names, relative to it, come after `after`.
+    pub async fn files(
         &self,
         dir: &ResultsPath,
-    ) -> Result<BoxStream<'_, Result<ObjectMeta, StorageError>>, StorageError> {
-        let files = self.store.list(Some(&self.key(dir).await?)).err_into();
-        let inside =
-            files.try_filter_map(async |file| Ok(self.is_inside(file.location.as_ref()).await?.then_some(file)));
-        Ok(inside.boxed())
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, ObjectMeta)>, StorageError> {
+        let (key, mut first) = (self.key(dir).await?, BTreeMap::new());
+        let mut listing = match Key::parse(format!("{dir}/{after}")) {
+            Ok(offset) if self.lists_in_order => self.store.list_with_offset(Some(&key), &offset),
+            _ => self.store.list(Some(&key)),
+        };
+        while !(self.lists_in_order && first.len() == limit)
+            && let Some(file) = listing.try_next().await?
+        {
+            if let Some(name) = dir.strip_from(file.location.as_ref()).filter(|&name| name > after)
+                && self.is_inside(file.location.as_ref()).await?
+            {
+                first.insert(name.to_owned(), file);
+            }
+            if first.len() > limit {
+                first.pop_last();
+            }
+        }
+        Ok(first.into_iter().collect())
     }
 
     pub async fn get(&self, path: &ResultsPath) -> Result<Option<GetResult>, StorageError> {
-        match self.store.get(&self.key(path).await?).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) if is_under_a_file(&error) => Ok(None),
-            found => Ok(Some(found?)),
-        }
+        if_present(self.store.get(&self.key(path).await?).await)
+    }
+
+    pub async fn size(&self, path: &ResultsPath) -> Result<Option<u64>, StorageError> {
+        Ok(if_present(self.store.head(&self.key(path).await?).await)?.map(|file| file.size))
     }
 
     /// The start of a file, up to `limit` bytes.
@@ -157,10 +177,17 @@ impl Results {
 
     /// Returns the size. The file appears whole or not at all.
     pub async fn upload(&self, file: &Path, path: &ResultsPath) -> Result<u64, StorageError> {
-        let mut source = tokio::io::BufReader::with_capacity(FILE_BUFFER_BYTES, tokio::fs::File::open(file).await?);
+        let file = tokio::fs::File::open(file).await?;
+        let part_bytes = part_bytes(file.metadata().await?.len());
+        let mut source = tokio::io::BufReader::with_capacity(FILE_BUFFER_BYTES, file);
         let mut target =
-            BufWriter::with_capacity(self.store.clone(), self.key(path).await?, PART_BYTES).with_max_concurrency(3);
-        let size = tokio::io::copy_buf(&mut source, &mut target).await?;
+            BufWriter::with_capacity(self.store.clone(), self.key(path).await?, part_bytes).with_max_concurrency(3);
+        let copied = tokio::io::copy_buf(&mut source, &mut target).await;
+        if copied.is_err() {
+            // S3 keeps the parts of an unfinished upload, unseen and billed.
+            target.abort().await.ok();
+        }
+        let size = copied?;
         target.shutdown().await?;
         Ok(size)
     }
@@ -197,9 +224,29 @@ impl Results {
     }
 }
 
+fn part_bytes(file_bytes: u64) -> usize {
+    file_bytes.div_ceil(MOST_PARTS).max(PART_BYTES) as usize
+}
+
+fn if_present<T>(answer: object_store::Result<T>) -> Result<Option<T>, StorageError> {
+    match answer {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(error) if is_under_a_file(&error) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
 /// As in `file.txt/name`, which a directory refuses and a bucket simply lacks.
 fn is_under_a_file(error: &object_store::Error) -> bool {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     causes
         .any(|cause| cause.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::NotADirectory))
+}
+
+#[cfg(test)]
+#[test]
+fn a_file_of_any_size_fits_in_the_parts_that_s3_allows() {
+    for (size, parts) in [(17_000_000, 2), (10_000 * PART_BYTES + 1, 10_000), (5 << 40, 10_000)] {
+        assert_eq!(size.div_ceil(part_bytes(size) as u64), parts);
+    }
 }

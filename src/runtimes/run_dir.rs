@@ -77,6 +77,17 @@ impl RunDir {
         ))
     }
 
+    /// When the run's marker was written, by the clock of the storage.
+    pub async fn marked_at(&self) -> Result<Option<Timestamp>, StorageError> {
+        let metadata = self.results.children(&self.file(METADATA)).await?;
+        Ok(metadata
+            .objects
+            .iter()
+            .filter(|file| matches!(self.name_of(file), Some(SUCCESS | FAILURE)))
+            .map(modified_at)
+            .max())
+    }
+
     pub async fn mark_success(&self) -> Result<(), StorageError> {
         self.results.write(&self.file(SUCCESS), format!("{}\n", Timestamp::now())).await
     }
@@ -113,8 +124,7 @@ impl RunDir {
 
     /// The shards in order, and then the finalizer.
     pub async fn statuses(&self, shards: u32) -> Result<Vec<(Step, StepStatus)>, StorageError> {
-        let steps = stream::iter((0..shards).map(Step::Shard).chain([Step::Finalizer]));
-        steps
+        stream::iter(Step::all(shards))
             .map(|step| async move { Ok((step, self.status(step).await?)) })
             .buffered(CONCURRENT_READS)
             .try_collect()
@@ -135,16 +145,7 @@ impl RunDir {
 
     /// The first `limit` files whose names come after `after`, by name.
     pub async fn files(&self, after: &str, limit: usize) -> Result<Vec<(String, ObjectMeta)>, StorageError> {
-        let (mut listing, mut first) = (self.results.list(&self.path).await?, std::collections::BTreeMap::new());
-        while let Some(file) = listing.try_next().await? {
-            if let Some(name) = self.name_of(&file).filter(|&name| name > after) {
-                first.insert(name.to_owned(), file);
-            }
-            if first.len() > limit {
-                first.pop_last();
-            }
-        }
-        Ok(first.into_iter().collect())
+        self.results.files(&self.path, after, limit).await
     }
 
     pub async fn get(&self, name: &ResultsPath) -> Result<Option<GetResult>, StorageError> {
@@ -168,6 +169,10 @@ impl RunDir {
     async fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), StorageError> {
         self.results.write(&self.file(name), serde_json::to_vec(value).map_err(std::io::Error::from)?).await
     }
+}
+
+pub fn modified_at(file: &ObjectMeta) -> Timestamp {
+    Timestamp::from_millisecond(file.last_modified.timestamp_millis()).unwrap_or_default()
 }
 
 fn shard_marker_name(shard: u32) -> String {

@@ -215,3 +215,11 @@ async fn an_open_server_makes_no_token_and_refuses_other_sites() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_short_admin_token_will_do_only_on_loopback() {
+    let check =
+        async |address| run(workmesh(&["check", "--listen", address]).env("WORKMESH_TOKEN", "secret"), "").await;
+    check("127.0.0.1:7171").await.ok();
+    assert!(check("0.0.0.0:7171").await.failed().contains("could be guessed"));
+}

@@ -20,6 +20,8 @@ use crate::store::runs::{Advance, RunEnding, RunFacts, RunRow};
 const RETRY: Duration = Duration::from_secs(2);
 /// How often a machine says that it still follows its local runs.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(30);
+/// How far the clock of the storage may be behind that of the database.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 const LATE_MARKER_CHECKS_AT_LEAST_EVERY: Duration = Duration::from_secs(3600);
 
 /// A run that evidence can still change, as it was read.
@@ -115,6 +117,15 @@ impl Case<'_> {
     async fn find_id(&self) -> std::result::Result<Option<RuntimeId>, String> {
         let mut ids = in_words(promptly(self.runtime.results.runtime_ids(&self.prefix))).await?;
         ids.retain(|id| !self.facts.failed_ids.contains(id));
+        // Jobs' ids are used anew after a restore or in a new database, and so are the prefixes made from them.
+        if self.facts.options().is_ok_and(|options| options.results_prefix.is_none()) {
+            for id in ids.clone() {
+                let marked_at = in_words(promptly(self.runtime.dir(&self.prefix, &id).marked_at())).await?;
+                if marked_at.is_some_and(|at| at < self.facts.created_at - CLOCK_SKEW) {
+                    ids.remove(&id);
+                }
+            }
+        }
         if ids.len() <= 1 {
             return Ok(ids.pop_first());
         }
@@ -143,7 +154,7 @@ impl Case<'_> {
     async fn launch(&self, stage: Stage, then: Phase) -> Result<()> {
         let target = &self.target().expect("a run of our own has its id from the start");
         let mut launched = Ok(());
-        if stage == Stage::Shards {
+        if self.run.phase == Phase::Launching {
             let job = self.mesh.store().job(target.job).await?;
             let inputs = self.facts.options().unwrap_or_default().inputs;
             let manifest =

@@ -10,7 +10,7 @@ use crate::actors::Mesh;
 use crate::api::{Code, Job, Problem, Run, SetRuntimeId};
 use crate::config::Config;
 use crate::model::run::{ResultsPath, RunOptions, RuntimeId};
-use crate::model::{JobId, NewJob, QueueName, Span};
+use crate::model::{Grant, JobId, NewJob, QueueName, Span};
 use crate::runtimes::Runtime;
 use crate::runtimes::run_dir::RunDir;
 use crate::store::Result;
@@ -20,7 +20,11 @@ use crate::supervision::{Child, Mailbox};
 const MAILBOX_CAPACITY: usize = 1_024;
 
 /// The configured runtimes, by the queue that each serves.
-pub struct Runs(BTreeMap<QueueName, Served>);
+pub struct Runs {
+    served: BTreeMap<QueueName, Served>,
+    /// The runtimes whose results roots overlap, both ways round.
+    neighbours: Vec<(QueueName, QueueName)>,
+}
 
 /// A job's run, and where its files are once it has an id.
 pub struct LocatedRun {
@@ -41,11 +45,14 @@ impl Runs {
                 Runtime::open(queue, settings, &config.data_dir).with_context(|| format!("runtimes.{queue}"))?;
             Ok((queue.clone(), Served { runtime: Arc::new(runtime), mailbox: Mailbox::new(MAILBOX_CAPACITY) }))
         };
-        config.runtimes.iter().map(serve).collect::<anyhow::Result<_>>().map(Self)
+        let served = config.runtimes.iter().map(serve).collect::<anyhow::Result<_>>()?;
+        let pairs = config.runtimes.iter().flat_map(|one| config.runtimes.iter().map(move |other| (one, other)));
+        let overlapping = pairs.filter(|((a, ours), (b, theirs))| a != b && ours.results.overlaps(&theirs.results));
+        Ok(Self { served, neighbours: overlapping.map(|((a, _), (b, _))| (a.clone(), b.clone())).collect() })
     }
 
     pub fn children(&self, mesh: &Mesh) -> Vec<Child> {
-        self.0.values().flat_map(|served| chores::children(mesh, served)).collect()
+        self.served.values().flat_map(|served| chores::children(mesh, served)).collect()
     }
 
     pub fn refuse_workers(&self, queue: &QueueName) -> Result<()> {
@@ -54,9 +61,23 @@ impl Runs {
         if self.serves(queue) { Err(problem()) } else { Ok(()) }
     }
 
+    /// A job can adopt, or take as input, anything under its runtime's root, and so what a neighbour keeps there.
+    pub fn guard_neighbours(&self, grant: &Grant, job: &NewJob) -> Result<()> {
+        let names_files = |run: RunOptions| run.results_prefix.is_some() || !run.inputs.is_empty();
+        let exposed = self.neighbours.iter().find(|(ours, theirs)| grant.covers(ours) && !grant.covers(theirs));
+        match exposed.filter(|_| job.run.as_ref().and_then(|run| RunOptions::parse(run).ok()).is_some_and(names_files))
+        {
+            None => Ok(()),
+            Some((ours, theirs)) => Err(Problem::new(
+                Code::Forbidden,
+                format_args!("run: {ours} shares its results root with {theirs}, which the token does not reach"),
+            )),
+        }
+    }
+
     /// A stored prefix stands, unless the waiting job was replaced by one that adopts another.
     fn prefix_to_store(&self, facts: &RunFacts) -> Option<(JobId, ResultsPath)> {
-        let layout = self.0.get(&facts.queue).filter(|_| facts.run.is_none())?.runtime.config.layout;
+        let layout = self.served.get(&facts.queue).filter(|_| facts.run.is_none())?.runtime.config.layout;
         let prefix = match facts.options().ok().and_then(|options| options.results_prefix) {
             Some(adopted) => Some(adopted).filter(|adopted| Some(adopted) != facts.prefix.as_ref()),
             None => facts.prefix.is_none().then(|| layout.prefix(facts.job, facts.created_at)),
@@ -65,11 +86,11 @@ impl Runs {
     }
 
     pub fn queues(&self) -> impl Iterator<Item = &QueueName> {
-        self.0.keys()
+        self.served.keys()
     }
 
     pub fn serves(&self, queue: &QueueName) -> bool {
-        self.0.contains_key(queue)
+        self.served.contains_key(queue)
     }
 
     /// Refuses a `run` option that makes no sense, and says whether any of the jobs is a runtime's.
@@ -117,7 +138,7 @@ impl Mesh {
 
     /// As [`Self::locate_run`], for a job that has just been read.
     pub fn locate(&self, Job { id, queue, run, .. }: Job, other: Option<RuntimeId>) -> Result<LocatedRun> {
-        let (served, run) = self.runs().0.get(&queue).zip(run).ok_or_else(|| no_run(id))?;
+        let (served, run) = self.runs().served.get(&queue).zip(run).ok_or_else(|| no_run(id))?;
         let dir = other.as_ref().or(run.runtime_id.as_ref()).map(|id| served.runtime.dir(&run.results_prefix, id));
         Ok(LocatedRun { run, dir })
     }
@@ -158,13 +179,13 @@ impl Mesh {
 
     /// False if the look that the job needed did not end in time.
     async fn refresh_run(&self, id: JobId) -> Result<bool> {
-        if self.runs().0.is_empty() {
+        if self.runs().served.is_empty() {
             return Ok(true);
         }
         let can_change =
             |facts: &RunFacts| !facts.state.is_finished() || facts.run.as_ref().is_some_and(RunRow::is_open);
         let facts = self.run_facts(id).await?.filter(can_change);
-        let Some(served) = facts.and_then(|facts| self.runs().0.get(&facts.queue)) else { return Ok(true) };
+        let Some(served) = facts.and_then(|facts| self.runs().served.get(&facts.queue)) else { return Ok(true) };
         let looked = served.mailbox.ask(|done| Check { job: id, for_reader: true, done });
         Ok(matches!(tokio::time::timeout(served.runtime.config.read_wait.0, looked).await, Ok(Ok(()))))
     }

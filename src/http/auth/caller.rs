@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::guard::Audit;
 use super::unauthorized;
+use crate::actors::Mesh;
 use crate::actors::keyring::{Holder, Key};
 use crate::api::{Code, JobFilter, Problem};
 use crate::http::Result;
@@ -100,17 +101,18 @@ impl Caller {
         store.queues_of(ids).await?.iter().try_for_each(check)
     }
 
-    /// Checks the queues that the jobs name for themselves, and those of their parents, whose results they will get.
-    pub async fn may_enqueue(&self, store: &Store, jobs: impl IntoIterator<Item = &NewJob>) -> Result<()> {
+    /// Checks the queues that the jobs name for themselves, and those whose results they would get.
+    pub async fn may_enqueue(&self, mesh: &Mesh, jobs: impl IntoIterator<Item = &NewJob>) -> Result<()> {
         let mut parents = Vec::new();
         for job in jobs {
             self.needs(Scope::Produce)?;
             job.queue.iter().try_for_each(|queue| self.may_reach(queue))?;
+            mesh.runs().guard_neighbours(self.grant(), job)?;
             parents.extend(
                 job.after.iter().filter_map(|parent| if let Parent::Id(id) = parent { Some(*id) } else { None }),
             );
         }
-        self.may_reach_jobs(store, &parents).await
+        self.may_reach_jobs(mesh.store(), &parents).await
     }
 
     /// Logs an administrative action, or adds `what` to the line that the guard is going to log. Never pass a payload.

@@ -26,7 +26,7 @@ async fn complete(
     Path(lease): Path<Lease>,
     Body(body): Body<Complete>,
 ) -> Result<Json<Settled>> {
-    caller.may_enqueue(mesh.store(), &body.enqueue).await?;
+    caller.may_enqueue(&mesh, &body.enqueue).await?;
     let enqueued = mesh.complete(agreed(lease, body.lease)?, body).await?;
     Ok(Json(Settled { id: lease.job, enqueued }))
 }

@@ -78,7 +78,7 @@ async fn enqueue(
 ) -> Result<HttpResponse> {
     mesh.check_intake()?;
     let jobs = JobOrJobs::read(body)?;
-    caller.may_enqueue(mesh.store(), jobs.as_slice()).await?;
+    caller.may_enqueue(&mesh, jobs.as_slice()).await?;
     let enqueued = match jobs {
         JobOrJobs::One(job) => EnqueuedJobOrJobs::One(mesh.enqueue(&queue, vec![*job]).await?[0]),
         JobOrJobs::Many(jobs) => EnqueuedJobOrJobs::Many(mesh.enqueue(&queue, jobs).await?),
@@ -95,7 +95,7 @@ async fn claim(
     Path(queue): Path<QueueName>,
     Body(claim): Body<Claim>,
 ) -> Result<Json<Claimed>> {
-    caller.may_enqueue(mesh.store(), claim.complete.iter().flat_map(|entry| &entry.enqueue)).await?;
+    caller.may_enqueue(&mesh, claim.complete.iter().flat_map(|entry| &entry.enqueue)).await?;
     mesh.refuse_workers(&queue)?;
     // A refusal would turn its results away as well.
     let max = if unsent::is_too_much() { claim.max.min(1) } else { claim.max };

@@ -1,7 +1,6 @@
 use actix_web::HttpResponse;
 use actix_web::http::header;
 use actix_web::web::{Data, Json};
-use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -12,7 +11,7 @@ use crate::http::{Body, Path, Query, Result, Route};
 use crate::model::run::{ResultsPath, RuntimeId, Step, StepState, StepStatus};
 use crate::model::{JobId, Scope, limits};
 use crate::runtimes::results::promptly;
-use crate::runtimes::run_dir::RunDir;
+use crate::runtimes::run_dir::{RunDir, modified_at};
 
 pub(super) fn routes() -> Vec<Route> {
     let mut file = Route::documented::<__path_get_file, _>(Scope::Read, get_file);
@@ -84,9 +83,10 @@ async fn list_files(mesh: Data<Mesh>, Path(id): Path<JobId>, Query(page): Query<
 pub async fn files_of(dir: &RunDir, after: &str, limit: usize) -> Result<RunFiles> {
     let found = promptly(dir.files(after, limit + 1)).await?;
     let next_cursor = (found.len() > limit).then(|| found[limit - 1].0.clone());
-    let files = found.into_iter().take(limit).map(|(path, file)| {
-        let modified_at = Timestamp::from_millisecond(file.last_modified.timestamp_millis()).unwrap_or_default();
-        RunFile { path, size: file.size, modified_at }
+    let files = found.into_iter().take(limit).map(|(path, file)| RunFile {
+        path,
+        size: file.size,
+        modified_at: modified_at(&file),
     });
     Ok(RunFiles { files: files.collect(), next_cursor })
 }

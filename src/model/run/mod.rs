@@ -80,6 +80,13 @@ pub enum Step {
     Finalizer,
 }
 
+impl Step {
+    /// The shards in order, and then the finalizer.
+    pub fn all(shards: u32) -> impl Iterator<Item = Self> {
+        (0..shards).map(Self::Shard).chain([Self::Finalizer])
+    }
+}
+
 /// The step's name in storage and in errors.
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -151,7 +158,6 @@ impl Phase {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     const ID: &str = "job-0123456789abcdef0123456789abcdef";

@@ -1,7 +1,6 @@
 //! The Kubernetes Jobs of a run, built from the pod template in the config.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
@@ -17,7 +16,7 @@ pub const JOB_LABEL: &str = "workmesh/job";
 pub const RUN_LABEL: &str = "workmesh/run";
 pub const STAGE_LABEL: &str = "workmesh/stage";
 /// The reconciler deletes a run's Jobs. This is for when it never comes back.
-const TTL: Duration = Duration::from_secs(7 * 24 * 3600);
+const TTL_SECONDS: i32 = 7 * 24 * 3600;
 
 pub fn stage_name(stage: Stage) -> &'static str {
     match stage {
@@ -30,13 +29,11 @@ pub fn stage_name(stage: Stage) -> &'static str {
 pub struct JobTemplate {
     pod: PodTemplateSpec,
     program: String,
-    parallelism: Option<u32>,
     recipe: Recipe,
-    retries: u32,
 }
 
 impl JobTemplate {
-    pub fn new(config: &KubernetesConfig, recipe: Recipe, retries: u32) -> Result<Self> {
+    pub fn new(config: &KubernetesConfig, recipe: Recipe) -> Result<Self> {
         let pod: PodTemplateSpec = serde_path_to_error::deserialize(&config.pod).context("kubernetes.pod")?;
         // The API types skip a field that they do not know, which would hide a misspelt `volumeMounts`.
         if let Some(field) = first_dropped(&config.pod, &serde_json::to_value(&pod)?) {
@@ -49,13 +46,7 @@ impl JobTemplate {
             main.command.is_none() && main.args.is_none(),
             "the pod's first container runs `workmesh shard`; put its command in the runtime's `command`"
         );
-        Ok(Self {
-            pod,
-            program: config.workmesh.clone(),
-            parallelism: config.parallelism.map(Into::into),
-            recipe,
-            retries,
-        })
+        Ok(Self { pod, program: config.workmesh.clone(), recipe })
     }
 
     /// The name is fixed by the runtime id, so that launching twice creates one Job.
@@ -85,12 +76,12 @@ impl JobTemplate {
             template,
             completion_mode: Some("Indexed".into()),
             completions: Some(pods.cast_signed()),
-            parallelism: Some(self.parallelism.map_or(pods, |limit| limit.min(pods)).cast_signed()),
-            backoff_limit_per_index: Some(self.retries.cast_signed()),
+            parallelism: Some(self.recipe.parallelism.min(pods).cast_signed()),
+            backoff_limit_per_index: Some(self.recipe.retries.cast_signed()),
             // One shard that has run out of retries fails the run, so the others need not finish.
             max_failed_indexes: Some(0),
             pod_replacement_policy: Some("Failed".into()),
-            ttl_seconds_after_finished: Some(TTL.as_secs() as i32),
+            ttl_seconds_after_finished: Some(TTL_SECONDS),
             ..JobSpec::default()
         };
         let name = Some(format!("{}-{}", run.id, stage_name(stage)));

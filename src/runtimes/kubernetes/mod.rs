@@ -1,21 +1,25 @@
 //! Runs as Kubernetes Jobs: an indexed one for the shards, and then one for the finalizer.
 
 mod manifest;
+mod status;
 
 use std::fmt::Debug;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use k8s_openapi::api::batch::v1::{Job, JobCondition};
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, PostParams, WatchEvent, WatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 use self::manifest::{JOB_LABEL, JobTemplate, RUN_LABEL, STAGE_LABEL, stage_name};
+use self::status::{cause_of_death, cause_of_wait, condition, describe, first_failed_index, has_ended};
 use super::launch::{Recipe, Stage, Target};
 use crate::config::runtime::KubernetesConfig;
 use crate::model::JobId;
@@ -25,31 +29,24 @@ use crate::model::verdict::Observed;
 /// A watch is renewed this often, whether or not the server ends it: one can fall silent without closing.
 const WATCH_SECONDS: u32 = 120;
 const WATCH_PAUSE: Duration = Duration::from_secs(1);
+/// The Job controller puts it on each pod.
+const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 
 pub struct Kubernetes {
     /// `None` stands for the service account of the pod that we run in.
     kubeconfig: Option<Kubeconfig>,
-    context: Option<String>,
     namespace: String,
     template: JobTemplate,
-    client: OnceCell<Client>,
+    client: Mutex<Option<Client>>,
 }
 
 impl Kubernetes {
     /// Makes no request.
-    pub fn new(config: &KubernetesConfig, recipe: Recipe, retries: u32) -> Result<Self> {
-        Ok(Self {
-            template: JobTemplate::new(config, recipe, retries)?,
-            kubeconfig: config
-                .kubeconfig
-                .as_ref()
-                .map(Kubeconfig::read_from)
-                .transpose()
-                .context("kubernetes.kubeconfig")?,
-            context: config.context.clone(),
-            namespace: config.namespace.clone(),
-            client: OnceCell::new(),
-        })
+    pub fn new(config: &KubernetesConfig, recipe: Recipe) -> Result<Self> {
+        let template = JobTemplate::new(config, recipe)?;
+        let kubeconfig = config.kubeconfig.as_ref().map(|path| read_kubeconfig(path, config.context.clone()));
+        let kubeconfig = kubeconfig.transpose().context("kubernetes.kubeconfig")?;
+        Ok(Self { template, kubeconfig, namespace: config.namespace.clone(), client: Mutex::default() })
     }
 
     pub async fn launch(&self, run: &Target, stage: Stage) -> Result<()> {
@@ -60,7 +57,7 @@ impl Kubernetes {
     }
 
     pub async fn observe(&self, run: &Target) -> Result<Observed> {
-        let mut jobs = self.list::<Job>(run).await?;
+        let mut jobs = self.list::<Job>(selecting(run)).await?;
         jobs.retain(|job| job.metadata.deletion_timestamp.is_none());
         let of =
             |stage| jobs.iter().find(|job| job.labels().get(STAGE_LABEL).is_some_and(|name| name == stage_name(stage)));
@@ -68,7 +65,7 @@ impl Kubernetes {
             (Some(job), _) => (job, Stage::Finalizer),
             (None, Some(job)) => (job, Stage::Shards),
             // A Job can be deleted from over its pods.
-            (None, None) if self.list::<Pod>(run).await?.iter().any(|pod| !has_ended(pod)) => {
+            (None, None) if !self.list::<Pod>(unfinished(run)).await?.is_empty() => {
                 return Ok(Observed::Active(None));
             }
             (None, None) => return Ok(Observed::NeverLaunched),
@@ -125,18 +122,18 @@ impl Kubernetes {
 
     /// The step's own account if it lived to give one, and otherwise the cluster's.
     async fn explain_failure(&self, run: &Target, job: &Job, stage: Stage, failed: &JobCondition) -> Result<String> {
-        let indexes = job.status.as_ref().and_then(|status| status.failed_indexes.as_deref()).unwrap_or_default();
-        let Ok(index) = indexes.split([',', '-']).next().unwrap_or_default().parse::<u32>() else {
-            return Ok(format!("the Job {} failed: {}", job.name_any(), describe(&failed.reason, &failed.message)));
+        let of_the_job = describe(&failed.reason, &failed.message);
+        let Some(index) = first_failed_index(job) else {
+            return Ok(format!("the Job {} failed: {of_the_job}", job.name_any()));
         };
         let step = if stage == Stage::Shards { Step::Shard(index) } else { Step::Finalizer };
         if let Some(error) = run.dir.status(step).await.ok().and_then(|status| status.error) {
             return Ok(format!("{step} failed: {error}"));
         }
-        let pods = self.list::<Pod>(run).await?;
-        let is_its = |pod: &&Pod| pod.name_any().starts_with(&format!("{}-{index}-", job.name_any()));
-        let cause = pods.iter().filter(is_its).max_by_key(|pod| pod.creation_timestamp()).and_then(cause_of_death);
-        Ok(format!("{step} failed: {}", cause.unwrap_or_else(|| describe(&failed.reason, &failed.message))))
+        let its_own = format!("{RUN_LABEL}={},{STAGE_LABEL}={},{INDEX_LABEL}={index}", run.id, stage_name(stage));
+        let pods = self.list::<Pod>(ListParams::default().labels(&its_own)).await?;
+        let cause = pods.iter().max_by_key(|pod| pod.creation_timestamp()).and_then(cause_of_death);
+        Ok(format!("{step} failed: {}", cause.unwrap_or(of_the_job)))
     }
 
     /// Why an active Job is not getting anywhere, such as an image that cannot be pulled.
@@ -145,34 +142,49 @@ impl Kubernetes {
         Ok(if condition(job, "Suspended").is_some() {
             Some(format!("the Job {} is suspended", job.name_any()))
         } else if [status.active, status.succeeded, status.failed].iter().all(|pods| pods.unwrap_or(0) == 0) {
-            Some(format!("the Job {} has no pods yet", job.name_any()))
+            Some(format!("the Job {} has no pods yet; if that lasts, its events say why", job.name_any()))
         } else if status.ready.unwrap_or(0) < status.active.unwrap_or(0) {
-            let pods = self.list::<Pod>(run).await?;
+            let pods = self.list::<Pod>(unfinished(run)).await?;
             pods.iter().find_map(|pod| Some(format!("the pod {} is waiting: {}", pod.name_any(), cause_of_wait(pod)?)))
         } else {
             None
         })
     }
 
-    async fn list<K: Namespaced>(&self, run: &Target) -> Result<Vec<K>> {
-        Ok(self.api::<K>().await?.list(&selecting(run)).await.map_err(concise)?.items)
+    async fn list<K: Namespaced>(&self, which: ListParams) -> Result<Vec<K>> {
+        Ok(self.api::<K>().await?.list(&which).await.map_err(concise)?.items)
+    }
+
+    /// A client renews a token by itself, but not a certificate.
+    async fn api<K: Namespaced>(&self) -> Result<Api<K>> {
+        let mut kept = self.client.lock().await;
+        let client = match kept.take().filter(|client| client.valid_until().is_none_or(|end| end > Timestamp::now())) {
+            Some(client) => client,
+            None => self.connect().await?,
+        };
+        Ok(Api::namespaced(kept.insert(client).clone(), &self.namespace))
     }
 
     /// Never `Config::infer`, which would take whatever cluster the environment points at.
-    async fn api<K: Namespaced>(&self) -> Result<Api<K>> {
-        let connect = || async {
-            let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-            let mut config = match &self.kubeconfig {
-                Some(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?,
-                None => Config::incluster()?,
-            };
-            // It may come from HTTPS_PROXY, and this build would refuse to connect at all.
-            config.proxy_url = None;
-            crate::tls::provider();
-            anyhow::Ok(Client::try_from(config)?)
+    async fn connect(&self) -> Result<Client> {
+        let mut config = match &self.kubeconfig {
+            Some(file) => Config::from_custom_kubeconfig(file.clone(), &KubeConfigOptions::default()).await?,
+            None => Config::incluster()?,
         };
-        Ok(Api::namespaced(self.client.get_or_try_init(connect).await?.clone(), &self.namespace))
+        // It may come from HTTPS_PROXY, and this build would refuse to connect at all.
+        config.proxy_url = None;
+        crate::tls::provider();
+        // This waits for the kubeconfig's `exec` plugin, if it has one.
+        Ok(tokio::task::spawn_blocking(|| Client::try_from(config)).await??)
     }
+}
+
+/// With `context`, if one is given, as its current one.
+fn read_kubeconfig(path: &Path, context: Option<String>) -> Result<Kubeconfig> {
+    let file = Kubeconfig::read_from(path)?;
+    let name = context.or(file.current_context.clone()).context("it has no current context: set kubernetes.context")?;
+    ensure!(file.contexts.iter().any(|context| context.name == name), "it has no context {name:?}");
+    Ok(Kubeconfig { current_context: Some(name), ..file })
 }
 
 trait Namespaced:
@@ -191,43 +203,8 @@ fn selecting(run: &Target) -> ListParams {
     ListParams::default().labels(&format!("{RUN_LABEL}={}", run.id))
 }
 
-fn condition<'a>(job: &'a Job, name: &str) -> Option<&'a JobCondition> {
-    job.status
-        .as_ref()?
-        .conditions
-        .as_ref()?
-        .iter()
-        .find(|condition| condition.type_ == name && condition.status == "True")
-}
-
-fn has_ended(pod: &Pod) -> bool {
-    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
-}
-
-fn cause_of_death(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref()?;
-    let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let mut deaths = containers.filter_map(|container| container.state.as_ref()?.terminated.as_ref());
-    match status.reason {
-        Some(_) => Some(describe(&status.reason, &status.message)),
-        None => deaths.find(|death| death.exit_code != 0).map(|death| describe(&death.reason, &death.message)),
-    }
-}
-
-fn cause_of_wait(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref()?;
-    let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let waits = containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref());
-    let unscheduled =
-        status.conditions.iter().flatten().filter(|it| it.type_ == "PodScheduled" && it.status == "False");
-    let mut causes = waits
-        .map(|it| describe(&it.reason, &it.message))
-        .chain(unscheduled.map(|it| describe(&it.reason, &it.message)));
-    causes.next()
-}
-
-fn describe(reason: &Option<String>, message: &Option<String>) -> String {
-    reason.iter().chain(message).map(|text| text.trim()).collect::<Vec<_>>().join(": ")
+fn unfinished(run: &Target) -> ListParams {
+    selecting(run).fields("status.phase!=Succeeded,status.phase!=Failed")
 }
 
 /// The API server's own words, without the dump of its whole reply.

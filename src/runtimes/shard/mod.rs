@@ -23,6 +23,8 @@ use crate::process::{self, Copies, Invocation, Template};
 
 /// Holds the runtime's `storage` settings as JSON.
 pub const STORAGE_VARIABLE: &str = "WORKMESH_STORAGE";
+/// In a command, stands for this very program, which need not be on the PATH of a checkout or an image.
+pub const OWN_NAME: &str = "workmesh";
 /// Starts the first line of standard output, before the process id.
 pub const STARTED: &str = "started as process ";
 /// The last line of standard output is this, or starts with `FAILED`.
@@ -167,8 +169,7 @@ impl Wrapper<'_> {
             if let Step::Shard(shard) = self.step {
                 line = line.env("WORKMESH_SHARD", shard.to_string());
             }
-            // This very program, which need not be on the PATH of a checkout or an image.
-            if line.program == "workmesh" {
+            if line.program == OWN_NAME {
                 line.program = self.program.clone().into();
             }
             let stdin = format!("{}\n", self.manifest.payload.text()).into_bytes();

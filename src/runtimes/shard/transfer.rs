@@ -29,7 +29,7 @@ pub async fn gather_shards(dir: &RunDir, shards: u32, to: Option<&Path>) -> Resu
         for OutputFile { path, size } in marker.files {
             let found = match to {
                 Some(to) => dir.results.download(&dir.path.join(&path), &to.join(path.as_str())).await?,
-                None => dir.get(&path).await?.map(|file| file.meta.size),
+                None => dir.results.size(&dir.path.join(&path)).await?,
             };
             let found = found.with_context(|| format!("{path} is missing"))?;
             ensure!(found == size, "{path} is cut off or changed: it has {found} bytes, and the shard wrote {size}");

@@ -274,3 +274,33 @@ async fn a_run_whose_runtime_has_left_the_config_says_so() {
     server.restart().await;
     job_noting(&server, id, "has no runtime for the queue").await;
 }
+
+#[tokio::test]
+async fn a_run_that_an_earlier_database_left_under_a_prefix_is_not_the_new_jobs() {
+    let server = Server::with_config(config("external", &format!("{NO_SWEEP}\nlayout = 'flat'"))).await;
+    let results = directory(&server);
+    put_finished_search(&results, "1").await;
+    let marker = std::fs::File::open(server.dir().join(format!("results/1/{ID}/metadata/SUCCESS.txt"))).unwrap();
+    marker.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(3600)).unwrap();
+
+    let id = server.enqueue("search", json!({"payload": null})).await;
+    assert_eq!(job_noting(&server, id, "no marker").await["run"]["results_prefix"], "1");
+    assert_eq!(server.job_in(adopt(&server, "1").await, "completed").await["run"]["runtime_id"], ID);
+    put(&results, &format!("1/{OTHER_ID}/metadata/SUCCESS.txt"), "").await;
+    assert_eq!(server.job_in(id, "completed").await["run"]["runtime_id"], OTHER_ID);
+}
+
+#[tokio::test]
+async fn a_limited_token_cannot_reach_another_runtimes_results_through_its_own() {
+    let runtime = |(name, root)| format!("[runtimes.{name}]\nkind = 'external'\nresults = '{root}'\n");
+    let config = [("search", "results"), ("secret", "results/secret"), ("apart", "results2")].map(runtime).concat();
+    let server = Server::builder().config(config).token(crate::access::ADMIN).start().await;
+    for (queues, status) in [(["search", "x"], 403), (["search", "secret"], 201), (["apart", "x"], 201)] {
+        let token = json!({"name": queues.concat(), "scopes": ["produce"], "queues": queues});
+        let (holder, path) = (crate::access::holder(&server, token).await, format!("/v1/queues/{}/jobs", queues[0]));
+        for run in [json!({"results_prefix": "secret/1"}), json!({"inputs": ["secret/inputs/q.fa"]})] {
+            holder.post(&path, json!({"payload": null, "run": run})).await.expect(status);
+        }
+        holder.post(&path, json!({"payload": null, "run": {"shards": 2}})).await.expect(201);
+    }
+}

@@ -31,6 +31,16 @@ async fn holds_runs(bucket: &Bucket, storage: &str) {
     assert_eq!(files["files"][0]["path"], "shard_00/a b+c%.bin");
     assert_eq!(file(&server, id, "shard_00/a%20b+c%25.bin").await.text.len(), 17_000_000);
 
+    let paths = |page: &Value| Vec::from_iter(page["files"].as_array().unwrap().iter().map(|it| it["path"].clone()));
+    let (mut paged, mut cursor) = (Vec::new(), Some(String::new()));
+    while let Some(after) = cursor {
+        let query = serde_urlencoded::to_string([("limit", "1"), ("cursor", &after)]).unwrap();
+        let page = server.get(&format!("/v1/jobs/{id}/files?{query}")).await.ok();
+        paged.extend(paths(&page));
+        cursor = page["next_cursor"].as_str().map(Into::into);
+    }
+    assert_eq!(paged, paths(&server.get(&format!("/v1/jobs/{id}/files")).await.ok()));
+
     put_finished_search(&bucket.results(), "abc2").await;
     assert_eq!(job_noting(&server, adopt(&server, "abc").await, "").await["run"]["runtime_id"], Value::Null);
 }

@@ -247,9 +247,14 @@ async fn a_config_that_is_unsafe_or_misspelt_is_refused() {
         ("kubeconfig = 'kubeconfig'", "", "exactly one of kubernetes.kubeconfig"),
         ("image = 'any'", "image = 'any', volumeMount = []", "pod.spec.containers[0].volumeMount"),
         ("image = 'any'", "image = 'any', command = ['x']", "runs `workmesh shard`"),
+        ("namespace =", "context = 'misspelt'\nnamespace =", "no context \"misspelt\""),
         ("'results'", s3, "copied into every Job"),
     ] {
-        let refusal = Server::builder().config(config("any", "").replace(from, to)).refusal().await;
+        let refusal = Server::builder()
+            .config(config("any", "").replace(from, to))
+            .file("kubeconfig", "contexts: []")
+            .refusal()
+            .await;
         assert!(refusal.contains(cause), "{refusal}");
     }
 }

@@ -253,3 +253,37 @@ async fn a_bad_runtime_is_refused_before_anything_starts() {
         assert!(refusal.contains(cause) && refusal.contains("search"), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn shards_take_turns_within_the_parallelism_and_across_a_restart() {
+    let shard = GATED_SHARD.replace("[ ! -e go ]", "[ ! -e go -a ! -e go$WORKMESH_SHARD ]");
+    let mut server = serve(&format!("{NO_SWEEP}\nshards = 7\nparallelism = 2"), &shard).await;
+    let id = submit(&server).await;
+    let started = async |server: &Server, count: usize| {
+        starts(server, count).await;
+        server.job(id).await;
+        let records = std::fs::read_dir(server.data_dir().join("runs/search")).unwrap().next().unwrap().unwrap();
+        assert!(!records.path().join(format!("shard_{count:02}")).exists(), "more than {count} have started");
+    };
+    started(&server, 2).await;
+    server.write("go1", "").await;
+    started(&server, 3).await;
+
+    server.kill().await;
+    server.write("go", "").await;
+    server.restart().await;
+    unread_job_in(&server, id, "completed").await;
+    assert_eq!(starts_now(&server).len(), 7);
+}
+
+#[tokio::test]
+async fn a_run_waits_for_a_program_that_is_missing() {
+    let server = serve("finalize = ['./merge.sh']", GATED_SHARD).await;
+    let id = submit(&server).await;
+    assert_eq!(job_noting(&server, id, "cannot run `./merge.sh`").await["run"]["phase"], "launching");
+    assert!(starts_now(&server).is_empty());
+
+    server.write("go", "").await;
+    server.write("merge.sh", "#!/bin/sh\n").await;
+    assert_eq!(server.job_in(id, "completed").await["attempt"], 1);
+}

@@ -1,13 +1,10 @@
 //! Runs as detached processes on this machine.
-//!
-//! Each step has a record: a file that is locked before the step starts and is then its standard output. The kernel
-//! drops the lock when the process ends, however it ends. So the lock, and never a pid, says that a step is alive,
-//! to this server or to one started later, and a pid is used only while its lock is held.
+
+mod records;
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
-use std::mem::{Discriminant, discriminant};
+use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -17,11 +14,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::{Stream, StreamExt, stream};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use parking_lot::Mutex;
 
+use self::records::{Record, Records};
 use super::launch::{Recipe, Stage, Target};
-use super::shard::{FAILED, STARTED, STORAGE_VARIABLE, SUCCEEDED};
+use super::shard::{OWN_NAME, STORAGE_VARIABLE};
 use crate::model::JobId;
 use crate::model::run::{RuntimeId, Step};
 use crate::model::verdict::Observed;
@@ -42,40 +39,37 @@ struct Settings {
     /// Read at start-up: after an upgrade in place, the system's answer names a deleted file.
     program: PathBuf,
     recipe: Recipe,
-    retries: u32,
     /// Keeps a removal from deleting the record of a step that is just starting.
     changing: Mutex<()>,
 }
 
-enum Record {
-    NotStarted,
-    /// The pid is missing for the first instant.
-    Alive(Option<Pid>),
-    Succeeded,
-    Failed(String),
-    /// Killed outright, or ended by a reboot.
-    Vanished,
-}
-
 impl Local {
-    pub fn new(records: PathBuf, working_dir: PathBuf, recipe: Recipe, retries: u32) -> Result<Self> {
+    pub fn new(records: PathBuf, working_dir: PathBuf, recipe: Recipe) -> Result<Self> {
         Ok(Self(Arc::new(Settings {
             records,
             working_dir,
             program: std::env::current_exe()?,
             recipe,
-            retries,
             changing: Mutex::new(()),
         })))
     }
 
-    /// Starts those steps of the stage that have never been started.
+    /// Starts those steps of the stage that have never been started, as far as there is room.
     pub async fn launch(&self, run: &Target, stage: Stage) -> Result<()> {
+        // The job waits for a missing program, and no shard's work is spent on a run that could not be finalized.
+        let Settings { recipe, working_dir, .. } = &*self.0;
+        for program in
+            recipe.command.first().into_iter().chain(recipe.finalize.first()).filter(|&name| name != OWN_NAME)
+        {
+            CommandLine::new(program).dir(working_dir).check_installed()?;
+        }
         self.blocking(run, move |settings, run, dir| {
             let _changing = settings.changing.lock();
             fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
             match stage {
-                Stage::Shards => (0..run.shards).try_for_each(|shard| settings.start(run, dir, Step::Shard(shard))),
+                Stage::Shards => Records::read(dir, run.shards)?
+                    .due(settings.recipe.parallelism)
+                    .try_for_each(|shard| settings.start(run, dir, shard)),
                 Stage::Finalizer => settings.start(run, dir, Step::Finalizer),
             }
         })
@@ -83,7 +77,11 @@ impl Local {
     }
 
     pub async fn observe(&self, run: &Target) -> Result<Observed> {
-        self.blocking(run, |_, run, dir| observe(dir, run.shards)).await
+        self.blocking(
+            run,
+            |settings, run, dir| Ok(Records::read(dir, run.shards)?.observe(settings.recipe.parallelism)),
+        )
+        .await
     }
 
     /// Asks the run's processes to stop. Once none is left, removes its records and returns true.
@@ -91,8 +89,8 @@ impl Local {
         self.blocking(run, |settings, run, dir| {
             let _changing = settings.changing.lock();
             let mut any_alive = false;
-            for (_, record) in records(dir, run.shards)? {
-                any_alive |= matches!(record, Record::Alive(_));
+            for (_, record) in Records::read(dir, run.shards)?.0 {
+                any_alive |= record.is_alive();
                 if let Record::Alive(Some(pid)) = record {
                     // It may have ended since. One that was suspended acts on TERM only after CONT.
                     let _ = kill(pid, Signal::SIGTERM).and_then(|()| kill(pid, Signal::SIGCONT));
@@ -133,8 +131,8 @@ impl Local {
 
 impl Settings {
     fn start(&self, run: &Target, dir: &Path, step: Step) -> io::Result<()> {
-        let Some(mut record) = claim_record(&dir.join(step.to_string()))? else { return Ok(()) };
-        let mut flags = vec![format!("--retries={}", self.retries), format!("--scratch={}", dir.display())];
+        let Some(mut record) = Record::claim(dir, step)? else { return Ok(()) };
+        let mut flags = vec![format!("--retries={}", self.recipe.retries), format!("--scratch={}", dir.display())];
         let stage = match step {
             Step::Shard(shard) => {
                 flags.push(format!("--index={shard}"));
@@ -170,78 +168,14 @@ pub fn machine(home: &Path) -> Result<String> {
     name().with_context(|| format!("cannot write {}", file.display()))
 }
 
-/// The locked record of a step that has never been started.
-fn claim_record(path: &Path) -> io::Result<Option<File>> {
-    let record = File::options().create(true).append(true).open(path)?;
-    loop {
-        let locked = record.try_lock();
-        match locked {
-            _ if record.metadata()?.len() > 0 => return Ok(None),
-            // Held by someone who is reading it, or by a step about to write its first line.
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
-            locked => return Ok(locked.map(|()| Some(record))?),
-        }
-    }
-}
-
-fn read_record(path: &Path) -> io::Result<Record> {
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Record::NotStarted),
-        file => file?,
-    };
-    // The lock comes first: once it is free, the text is final.
-    let alive = match file.try_lock_shared() {
-        Ok(()) => false,
-        Err(TryLockError::WouldBlock) => true,
-        Err(TryLockError::Error(error)) => return Err(error),
-    };
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let (pid, ending) = text.split_once(STARTED).and_then(|(_, rest)| rest.split_once('\n')).unwrap_or_default();
-    Ok(match ending.trim() {
-        _ if alive => Record::Alive(pid.parse().ok().filter(|&pid| pid > 1).map(Pid::from_raw)),
-        _ if text.is_empty() => Record::NotStarted,
-        SUCCEEDED => Record::Succeeded,
-        ending => ending.strip_prefix(FAILED).map_or(Record::Vanished, |error| Record::Failed(error.into())),
-    })
-}
-
-/// The shards' records, and then the finalizer's.
-fn records(dir: &Path, shards: u32) -> io::Result<Vec<(Step, Record)>> {
-    let steps = (0..shards).map(Step::Shard).chain([Step::Finalizer]);
-    steps.map(|step| Ok((step, read_record(&dir.join(step.to_string()))?))).collect()
-}
-
-fn observe(dir: &Path, shards: u32) -> io::Result<Observed> {
-    let records = records(dir, shards)?;
-    let (shards, finalizer) = records.split_at(shards as usize);
-    let finalizing = !matches!(finalizer, [(_, Record::NotStarted)]);
-    let current = if finalizing { finalizer } else { shards };
-    let any = |test: fn(&Record) -> bool| current.iter().any(|(_, record)| test(record));
-    let failure = current.iter().find_map(|(step, record)| match record {
-        Record::Failed(error) => Some(format!("{step} failed: {error}")),
-        _ => None,
-    });
-    Ok(match failure {
-        Some(failure) => Observed::Failed(failure),
-        None if any(|record| matches!(record, Record::NotStarted)) => Observed::NeverLaunched,
-        None if any(|record| matches!(record, Record::Alive(_))) => Observed::Active(None),
-        None if any(|record| matches!(record, Record::Vanished)) => Observed::Gone,
-        None if finalizing => Observed::Finished,
-        None => Observed::ShardsDone,
-    })
-}
-
 /// What each run on this machine is doing.
-type Survey = HashMap<(JobId, RuntimeId), Discriminant<Observed>>;
+type Survey = HashMap<(JobId, RuntimeId), Records>;
 
 /// Only a hint to look closer, so what cannot be read is left to the sweep.
 fn survey(records: &Path) -> Survey {
     let look = |dir: PathBuf| {
         let [job, id, shards] = dir.file_name()?.to_str()?.split('.').collect::<Vec<_>>()[..] else { return None };
-        let observed = observe(&dir, shards.parse().ok()?).ok()?;
-        Some(((job.parse().ok()?, id.parse().ok()?), discriminant(&observed)))
+        Some(((job.parse().ok()?, id.parse().ok()?), Records::read(&dir, shards.parse().ok()?).ok()?))
     };
     fs::read_dir(records).into_iter().flatten().filter_map(|entry| look(entry.ok()?.path())).collect()
 }
