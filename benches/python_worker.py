@@ -3,7 +3,7 @@
 
     benches/python_worker.py [--binary target/release/workmesh] [--processes 2] [--seconds 3]
 
-Needs `redis-server` and `pip install 'celery[redis]'`. Exits non-zero unless workmesh, with prefetch, does twice
+Needs `redis-server` and `pip install 'celery[redis]'`. Exits non-zero unless workmesh, by default, does twice
 the jobs a second of Celery at its best. workmesh commits every result; Celery keeps none, and Redis writes no file.
 """
 
@@ -61,9 +61,9 @@ def drain_rate(backlog: Callable[[], int], total: int, seconds: float) -> float:
     return (before - after) / elapsed
 
 
-def ours(url: str, home: str, processes: int, prefetch: int, seconds: float) -> float:
+def ours(url: str, home: str, processes: int, prefetch: int | None, seconds: float) -> float:
     client, queue = workmesh.Client(url), f"prefetch-{prefetch}"
-    total = 10_000 * int(seconds * (10 if prefetch > 10 else 2))
+    total = 10_000 * int(seconds * (1 if prefetch == 0 else 10))
     for _ in range(total // 10_000):
         client.enqueue_all(queue, [PAYLOAD] * 10_000)
 
@@ -113,11 +113,10 @@ def main() -> None:
             best = max(best, rate := theirs(home, workers, args.seconds))
             print(f"{name}: {rate:,.0f} jobs/s", flush=True)
         with server(args.binary, home, "") as url:
-            for prefetch in (0, 4, 100):
+            for prefetch in (0, 100, None):
                 rate = ours(url, home, args.processes, prefetch, args.seconds)
-                print(
-                    f"workmesh, prefetch={prefetch}: {rate:,.0f} jobs/s, {rate / best:.1f} × Celery's best", flush=True
-                )
+                name = "defaults" if prefetch is None else f"prefetch={prefetch}"
+                print(f"workmesh, {name}: {rate:,.0f} jobs/s, {rate / best:.1f} × Celery's best", flush=True)
     sys.exit(0 if rate >= TARGET * best else "the target was missed")
 
 

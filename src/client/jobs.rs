@@ -10,8 +10,9 @@ use crate::api::{Affected, Finished, Job, JobFilter, JobPage, JobQuery, Problem,
 use crate::model::{JobId, Span, limits};
 
 const WAIT: Span = Span::secs(20);
-/// The pause between two questions about many jobs. Without it, each job that ends would cost a look at all the rest.
-const PACE: Duration = Duration::from_millis(25);
+/// The pause between two questions, for each job asked about. Without it, each that ends would cost a look at the rest.
+const PAUSE_PER_JOB: Duration = Duration::from_micros(25);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 
 impl Client {
     pub async fn job(&self, id: JobId) -> Result<Job, Error> {
@@ -52,14 +53,15 @@ impl Client {
 
     async fn gather(&self, window: &[JobId], finished: &mut HashMap<JobId, Job>) -> Result<(), Error> {
         let ids: BTreeSet<_> = window.iter().copied().filter(|id| !finished.contains_key(id)).collect();
-        let (body, pace) = (WaitForJobs { ids: ids.into_iter().collect(), wait: WAIT }, tokio::time::sleep(PACE));
+        let pause = tokio::time::sleep((PAUSE_PER_JOB * ids.len() as u32).max(SHORTEST_PAUSE));
+        let body = WaitForJobs { ids: ids.into_iter().collect(), wait: WAIT };
         let request = self.request(Method::POST, "/v1/jobs/wait").timeout(WAIT.0 + TIMEOUT).json(&body);
         let Finished { jobs, missing } = self.call(request, Repeat::Freely).await?;
         if let Some(id) = missing.first() {
             return Err(Problem::not_found(format_args!("job {id}")).into());
         }
         if jobs.len() < body.ids.len() {
-            pace.await;
+            pause.await;
         }
         finished.extend(jobs.into_iter().map(|job| (job.id, job)));
         Ok(())

@@ -44,7 +44,7 @@ impl QueueClient {
 
     /// A worker for this queue, to be configured and then run.
     pub fn worker(&self) -> Worker<Self> {
-        Worker::new(self.clone())
+        Worker::new(self.clone()).prefetch(None)
     }
 
     /// One claim, sent once. A [`Self::worker`] also renews leases and waits out outages.

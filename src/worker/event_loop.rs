@@ -1,6 +1,6 @@
 //! Decides which request to send next, and acts on the answers.
 //!
-//! An *exchange* carries every write that is due and asks for as many jobs as there are free slots, so a busy worker
+//! An *exchange* carries every write that is due and asks for as many jobs as there is room for, so a busy worker
 //! makes one round trip per job or batch. It never waits for jobs, since its answer also confirms the writes. Only
 //! when there is nothing to write does one *poll* wait for them.
 
@@ -51,7 +51,7 @@ struct EventLoop<'w, S> {
     requests: FuturesUnordered<BoxFuture<'w, Answer>>,
     exchanges: usize,
     is_polling: bool,
-    /// Slots promised to requests in flight.
+    /// Room promised to requests in flight.
     asked: usize,
     drain_check: DrainCheck,
     outage: Option<ExponentialBackoff>,
@@ -70,6 +70,7 @@ where
     loop {
         let (is_finishing, is_abandoning) = (stop.finish.is_cancelled(), stop.abandon.is_cancelled());
         let now = Instant::now();
+        state.outbox.extend(state.held.advance(now, &handler));
         if state.may_leave(now) {
             return Ok(state.tally);
         }
@@ -77,13 +78,8 @@ where
         let alarm = state.next_alarm(now);
         tokio::select! {
             Some(answer) = state.requests.next() => {
-                for job in state.take_in(answer)?.jobs {
-                    if stop.finish.is_cancelled() {
-                        state.outbox.extend([Write::Settle { lease: job.lease, report: Outcome::Undelivered.into() }]);
-                    } else {
-                        state.held.start(job, &handler);
-                    }
-                }
+                let Claimed { jobs, .. } = state.take_in(answer)?;
+                state.held.add(jobs);
             }
             Some(settlements) = state.held.ended() => state.outbox.extend(settlements),
             1.. = checkpoints.recv_many(&mut received, limits::BATCH) => state.outbox.extend(received.drain(..)),
@@ -130,16 +126,16 @@ impl<'w, S: Source> EventLoop<'w, S> {
 
     fn next_alarm(&self, now: Instant) -> Option<Instant> {
         // An overdue heartbeat waits for an exchange to come back, or for the pause to end.
-        [Some(self.paused_until), self.held.renew_at(), self.leave_by]
+        [Some(self.paused_until), self.held.renew_at(), self.held.give_back_at(), self.leave_by]
             .into_iter()
             .flatten()
             .filter(|at| *at > now)
             .min()
     }
 
-    fn free_slots(&self) -> usize {
-        let is_leaving = self.worker.stop.finish.is_cancelled();
-        if is_leaving { 0 } else { self.worker.capacity() - self.held.count() - self.asked }
+    /// How many jobs to ask for, so that no more than `most` are in hand.
+    fn room_within(&self, most: usize) -> usize {
+        if self.worker.stop.finish.is_cancelled() { 0 } else { most.saturating_sub(self.held.count() + self.asked) }
     }
 
     fn send_what_is_due(&mut self, now: Instant) {
@@ -151,8 +147,10 @@ impl<'w, S: Source> EventLoop<'w, S> {
         {
             self.exchange(claim, parcel);
         }
-        if !self.is_polling && self.outbox.is_empty() && self.free_slots() > 0 {
-            self.poll();
+        // A poll may wait long, and the pace so far says nothing of what then comes. So it claims none ahead.
+        let free_slots = self.room_within(self.worker.concurrency);
+        if !self.is_polling && self.outbox.is_empty() && free_slots > 0 {
+            self.poll(free_slots);
         }
         if self.worker.drain && self.drain_check == DrainCheck::Due && self.is_idle() {
             self.drain_check = DrainCheck::InFlight;
@@ -177,7 +175,7 @@ impl<'w, S: Source> EventLoop<'w, S> {
             heartbeat.retain(|beat| beat.lease.is_some_and(|lease| !written.contains(&lease)));
         }
         // While writes are left behind, more jobs would only lengthen the pile.
-        let max = if self.outbox.is_empty() { self.free_slots() } else { 0 };
+        let max = if self.outbox.is_empty() { self.room_within(self.held.capacity()) } else { 0 };
         Some((Claim { heartbeat, ..self.claim(max) }, parcel))
     }
 
@@ -194,8 +192,8 @@ impl<'w, S: Source> EventLoop<'w, S> {
         self.requests.push(reply.map(move |reply| Answer::Exchange { asked, parcel, had_heartbeats, reply }).boxed());
     }
 
-    fn poll(&mut self) {
-        let (worker, asked) = (self.worker, self.free_slots());
+    fn poll(&mut self, asked: usize) {
+        let worker = self.worker;
         let claim = Claim { wait: if worker.drain { DRAIN_POLL_WAIT } else { POLL_WAIT }, ..self.claim(asked) };
         self.is_polling = true;
         self.asked += asked;

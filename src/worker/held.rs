@@ -1,6 +1,6 @@
-//! The jobs in hand, and when their leases need renewing.
+//! The jobs in hand: which run, which wait for a slot, and when their leases need renewing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::iter;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::outbox::Write;
+use super::pace::{PATIENCE, Pace};
 use super::{Assignment, Report, Stop, Worker};
 use crate::api::{ClaimedJob, Heartbeat};
-use crate::model::{Json, Lease, Outcome, Span};
+use crate::model::{Json, Lease, Outcome, Span, limits};
 
 /// Even a long lease is renewed this often, since the reply is how a worker hears that a job was cancelled.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
@@ -30,10 +31,12 @@ struct Holding {
 pub(super) struct Held {
     /// Those that are still ours. A handler whose lease was lost keeps its task, and so its slot, until it ends.
     leases: HashMap<Lease, Holding>,
-    tasks: JoinSet<(Lease, Report)>,
+    tasks: JoinSet<(Lease, Report, Duration)>,
+    /// Those that were claimed ahead, and when they came.
+    waiting: VecDeque<(Assignment, Instant)>,
+    concurrency: usize,
+    pace: Pace,
     renew_at: Option<Instant>,
-    /// A job that was claimed ahead waits here for its turn.
-    turns: Arc<Semaphore>,
     stop: Stop,
     grace: Duration,
     writes: mpsc::UnboundedSender<Write>,
@@ -41,47 +44,95 @@ pub(super) struct Held {
 
 impl Held {
     pub fn new<S>(worker: &Worker<S>, writes: mpsc::UnboundedSender<Write>) -> Self {
-        let (turns, stop) = (Arc::new(Semaphore::new(worker.concurrency)), worker.stop.clone());
-        Self { leases: HashMap::new(), tasks: JoinSet::new(), renew_at: None, turns, stop, grace: worker.grace, writes }
+        Self {
+            leases: HashMap::new(),
+            tasks: JoinSet::new(),
+            waiting: VecDeque::new(),
+            concurrency: worker.concurrency,
+            pace: Pace::new(worker.concurrency, worker.prefetch),
+            renew_at: None,
+            stop: worker.stop.clone(),
+            grace: worker.grace,
+            writes,
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.tasks.len()
+        self.tasks.len() + self.waiting.len()
     }
 
-    pub fn start<F>(&mut self, job: ClaimedJob, handler: impl Fn(Assignment) -> F)
+    /// How many may be in hand now, running or not.
+    pub fn capacity(&self) -> usize {
+        self.concurrency.saturating_add(self.pace.ahead()).min(limits::BATCH)
+    }
+
+    pub fn add(&mut self, jobs: Vec<ClaimedJob>) {
+        let now = Instant::now();
+        for job in jobs {
+            let renew_every = (job.lease_for.0 / 3).min(LONGEST_SILENCE);
+            let (stop, progress) = (self.stop.abandon.child_token(), Arc::default());
+            self.leases.insert(job.lease, Holding { stop: stop.clone(), progress: Arc::clone(&progress), renew_every });
+            self.renew_by(now + renew_every);
+            self.waiting.push_back((Assignment { job: job.into(), stop, progress, writes: self.writes.clone() }, now));
+        }
+    }
+
+    /// Fills the free slots, and returns the releases of the jobs that are to wait no longer.
+    pub fn advance<F>(&mut self, now: Instant, handler: impl Fn(Assignment) -> F) -> Vec<Write>
     where
         F: Future<Output: Into<Report>> + Send + 'static,
     {
-        let (lease, grace) = (job.lease, self.grace);
-        let renew_every = (job.lease_for.0 / 3).min(LONGEST_SILENCE);
-        let (stop, progress) = (self.stop.abandon.child_token(), Arc::default());
-        self.leases.insert(lease, Holding { stop: stop.clone(), progress: Arc::clone(&progress), renew_every });
-        self.renew_by(Instant::now() + renew_every);
-
-        let attempt =
-            handler(Assignment { job: job.into(), stop: stop.clone(), progress, writes: self.writes.clone() });
-        let (turns, finish) = (self.turns.clone(), self.stop.finish.clone());
-        self.tasks.spawn(async move {
-            let report = tokio::select! {
-                biased;
-                () = stop.cancelled() => Outcome::Undelivered.into(),
-                _turn = turns.acquire() => supervise(attempt.map(Into::into), &stop, grace).await,
-                () = finish.cancelled() => Outcome::Undelivered.into(),
-            };
-            (lease, report)
-        });
+        // Were the worker killed, a job that waited on its last attempt would fail without having run.
+        let is_at_risk = self.pace.is_adaptive() && self.waiting.iter().any(|(job, _)| job.last_attempt);
+        let is_leaving = self.stop.finish.is_cancelled();
+        while !is_leaving
+            && self.tasks.len() < self.concurrency
+            && let Some((job, _)) = self.waiting.pop_front()
+        {
+            if self.leases.contains_key(&job.lease) {
+                self.start(job, &handler);
+            }
+        }
+        let is_overdue = self.give_back_at().is_some_and(|at| at <= now);
+        if is_at_risk || is_leaving || is_overdue { self.give_back() } else { Vec::new() }
     }
 
-    /// Waits for a handler to end. Returns the settlements of all that have, except where the lease is no longer ours.
+    fn start<F>(&mut self, job: Assignment, handler: impl Fn(Assignment) -> F)
+    where
+        F: Future<Output: Into<Report>> + Send + 'static,
+    {
+        let (lease, stop, grace, began) = (job.lease, job.stop.clone(), self.grace, Instant::now());
+        let attempt = handler(job).map(Into::into);
+        self.tasks.spawn(async move { (lease, supervise(attempt, &stop, grace).await, began.elapsed()) });
+    }
+
+    pub fn give_back_at(&self) -> Option<Instant> {
+        self.waiting.front().filter(|_| self.pace.is_adaptive()).map(|(_, since)| *since + PATIENCE)
+    }
+
+    fn give_back(&mut self) -> Vec<Write> {
+        self.pace.start_over();
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        waiting.filter_map(|(job, _)| self.settle(job.lease, Outcome::Undelivered.into())).collect()
+    }
+
+    /// Waits for a handler to end. Returns the settlements of all that have.
     pub async fn ended(&mut self) -> Option<Vec<Write>> {
         let first = self.tasks.join_next().await?;
         let ended: Vec<_> = iter::once(first).chain(iter::from_fn(|| self.tasks.try_join_next())).flatten().collect();
-        let settlement = |(lease, report)| self.forget(lease).map(|_| Write::Settle { lease, report });
+        let settlement = |(lease, report, took)| {
+            self.pace.record(took);
+            self.settle(lease, report)
+        };
         Some(ended.into_iter().filter_map(settlement).collect())
     }
 
-    /// Stops the handler. Says whether there was one.
+    /// None if the lease is no longer ours.
+    fn settle(&mut self, lease: Lease, report: Report) -> Option<Write> {
+        self.forget(lease).map(|_| Write::Settle { lease, report })
+    }
+
+    /// Stops the handler. Says whether the lease was ours.
     pub fn lose(&mut self, lease: Lease) -> bool {
         self.forget(lease).map(|holding| holding.stop.cancel()).is_some()
     }

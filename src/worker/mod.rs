@@ -8,6 +8,7 @@ mod drain;
 mod event_loop;
 mod held;
 mod outbox;
+mod pace;
 mod report;
 mod stop;
 
@@ -40,7 +41,7 @@ pub trait Source: Send + Sync {
 pub struct Worker<S> {
     source: S,
     concurrency: usize,
-    prefetch: usize,
+    prefetch: Option<usize>,
     name: Option<WorkerName>,
     lease_for: Option<Span>,
     drain: bool,
@@ -59,12 +60,21 @@ pub struct Tally {
 }
 
 impl<S: Source> Worker<S> {
-    /// One job at a time, under the name `HOST:PID`, until it is stopped.
+    /// One job at a time and none ahead, under the name `HOST:PID`, until it is stopped.
     pub fn new(source: S) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let name = format!("{}:{}", host.display(), std::process::id()).parse().ok();
         let grace = Duration::from_secs(10);
-        Self { source, concurrency: 1, prefetch: 0, name, lease_for: None, drain: false, grace, stop: Stop::default() }
+        Self {
+            source,
+            concurrency: 1,
+            prefetch: Some(0),
+            name,
+            lease_for: None,
+            drain: false,
+            grace,
+            stop: Stop::default(),
+        }
     }
 
     /// How many jobs run at once, up to 10,000.
@@ -72,10 +82,12 @@ impl<S: Source> Worker<S> {
         Self { concurrency: concurrency.clamp(1, limits::BATCH), ..self }
     }
 
-    /// How many more to claim ahead, so that no slot stands idle for a round trip. It speeds up very short jobs, at a
-    /// price: those jobs wait behind a slow one, and if the worker is killed they too have spent an attempt.
-    pub fn prefetch(self, prefetch: usize) -> Self {
-        Self { prefetch, ..self }
+    /// How many more to claim ahead, so that no slot stands idle for a round trip.
+    ///
+    /// `None`, which a client's worker begins with, follows the jobs: up to 30 while they take under 5 ms, given back
+    /// if they have to wait. A fixed number waits behind a slow job, and spends even a last attempt if the worker is killed.
+    pub fn prefetch(self, prefetch: impl Into<Option<usize>>) -> Self {
+        Self { prefetch: prefetch.into(), ..self }
     }
 
     pub fn name(self, name: WorkerName) -> Self {
@@ -110,9 +122,5 @@ impl<S: Source> Worker<S> {
         F: Future<Output: Into<Report>> + Send + 'static,
     {
         event_loop::run(self, handler).await
-    }
-
-    fn capacity(&self) -> usize {
-        self.concurrency.saturating_add(self.prefetch).min(limits::BATCH)
     }
 }

@@ -36,6 +36,14 @@ impl Report {
         Outcome::Released { delay: delay.into(), reason: None }.into()
     }
 
+    /// Says in the job's history why it was given back.
+    pub fn because(mut self, cause: impl fmt::Display) -> Self {
+        if let Outcome::Released { reason, .. } = &mut self.outcome {
+            *reason = Some(format!("{cause:#}"));
+        }
+        self
+    }
+
     pub fn then_enqueue(mut self, successors: impl IntoIterator<Item = NewJob>) -> Self {
         self.successors.extend(successors);
         self

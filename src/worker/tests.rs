@@ -15,6 +15,7 @@ use crate::model::{JobId, Json, Lease, Refusal};
 struct Script {
     ready: VecDeque<i64>,
     cancelled: Vec<i64>,
+    on_last_attempt: Vec<i64>,
     is_down: bool,
     accepted: Vec<Claim>,
 }
@@ -25,6 +26,14 @@ struct Scripted(Arc<Mutex<Script>>);
 impl Scripted {
     fn with_jobs(count: i64) -> Self {
         Self(Arc::new(Mutex::new(Script { ready: (1..=count).collect(), ..Script::default() })))
+    }
+
+    fn largest_claim(&self) -> usize {
+        self.0.lock().accepted.iter().map(|claim| claim.max).max().unwrap()
+    }
+
+    fn released(&self) -> Vec<i64> {
+        self.0.lock().accepted.iter().flat_map(|claim| &claim.release).map(|each| each.lease.unwrap().job.0).collect()
     }
 
     fn answer(&self, claim: &Claim) -> Result<Claimed, Problem> {
@@ -40,7 +49,9 @@ impl Scripted {
         let cancelled = renewed.filter(|lease| script.cancelled.contains(&lease.job.0));
         let refused = cancelled.map(|lease| Refused { lease, code: Refusal::Cancelled }).collect();
         let count = claim.max.min(script.ready.len());
-        Ok(Claimed { jobs: script.ready.drain(..count).map(job).collect(), refused, answered_all: false })
+        let ids: Vec<_> = script.ready.drain(..count).collect();
+        let jobs = ids.iter().map(|id| ClaimedJob { last_attempt: script.on_last_attempt.contains(id), ..job(*id) });
+        Ok(Claimed { jobs: jobs.collect(), refused, answered_all: false })
     }
 }
 
@@ -73,7 +84,7 @@ where
     F: Future<Output: Into<Report>> + Send + 'static,
 {
     let stop = Stop::default();
-    let worker = Worker::new(source.clone()).concurrency(concurrency).stop_on(stop.clone());
+    let worker = Worker::new(source.clone()).concurrency(concurrency).prefetch(None).stop_on(stop.clone());
     let timer = async {
         sleep(Duration::from_secs(60)).await;
         stop.finish();
@@ -89,7 +100,11 @@ async fn after(seconds: u64) -> Report {
 #[tokio::test(start_paused = true)]
 async fn settling_and_claiming_share_a_request() {
     let source = Scripted::with_jobs(100);
-    assert_eq!(work(&source, 10, |_| async { Report::complete(&()) }).await.completed, 100);
+    let handler = async |_| {
+        sleep(Duration::from_millis(10)).await;
+        Report::complete(&())
+    };
+    assert_eq!(work(&source, 10, handler).await.completed, 100);
     let accepted = &source.0.lock().accepted;
     assert!(accepted[1..=10].iter().all(|claim| claim.complete.len() == 10 && claim.max == 10), "{accepted:?}");
 }
@@ -165,5 +180,52 @@ async fn jobs_claimed_ahead_wait_their_turn_and_go_back_when_the_worker_leaves()
     };
     let (tally, ()) = tokio::join!(worker.run(|_| after(10)), finish);
     assert_eq!(tally.unwrap(), Tally { completed: 4, ..Tally::default() });
-    assert_eq!(source.0.lock().accepted.iter().map(|claim| claim.release.len()).sum::<usize>(), 3);
+    assert_eq!(source.released(), [5, 6, 7]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn as_many_are_claimed_ahead_as_take_five_milliseconds() {
+    for (millis, fewest, most) in [(0, 16, 31), (2, 2, 3), (6, 1, 1)] {
+        let source = Scripted::with_jobs(200);
+        let handler = move |_| async move {
+            if millis > 0 {
+                sleep(Duration::from_millis(millis)).await;
+            }
+            Report::complete(&())
+        };
+        assert_eq!(work(&source, 1, handler).await.completed, 200);
+        assert!((fewest..=most).contains(&source.largest_claim()), "{millis} ms: {}", source.largest_claim());
+        assert!(source.0.lock().accepted[..16].iter().all(|claim| claim.max == 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_behind_a_slow_one_go_back_while_it_runs() {
+    let source = Scripted::with_jobs(1000);
+    let handler = |job: Assignment| {
+        let source = source.clone();
+        async move {
+            if job.id.0 == 100 {
+                sleep(Duration::from_millis(60)).await;
+                let next_unclaimed = source.0.lock().ready[0];
+                assert!(next_unclaimed > 101 && source.released() == Vec::from_iter(101..next_unclaimed));
+            }
+            Report::complete(&())
+        }
+    };
+    let tally = work(&source, 1, handler).await;
+    assert_eq!(tally, Tally { completed: 1000 - source.released().len() as u64, ..Tally::default() });
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_job_waits_on_its_last_attempt() {
+    let source = Scripted::with_jobs(300);
+    source.0.lock().on_last_attempt.extend([100, 101]);
+    work(&source, 1, |_| async { Report::complete(&()) }).await;
+    assert!(source.released().contains(&101), "{:?}", source.released());
+
+    let source = Scripted::with_jobs(300);
+    source.0.lock().on_last_attempt.extend(1..=300);
+    assert_eq!(work(&source, 1, |_| async { Report::complete(&()) }).await.completed, 300);
+    assert_eq!(source.largest_claim(), 1);
 }

@@ -34,6 +34,41 @@ def test_every_job_gets_its_own_result(client, queue, kind):
     assert [(job.result, job.attempt) for job in jobs] == [(n * 2, 1) for n in range(1100)]
 
 
+def running(client, queue):
+    return client.request("GET", f"/v1/queues/{queue}")["counts"]["running"]
+
+
+@pytest.fixture
+def all_jobs_are_quick(monkeypatch):
+    """However busy the machine is."""
+    monkeypatch.setattr(workmesh.pace, "HORIZON", 1e6)
+
+
+def test_jobs_claimed_ahead_go_back_when_one_is_slow(client, queue, kind, all_jobs_are_quick, monkeypatch):
+    def handler(job):
+        if job.payload == 100:
+            eventually(lambda: client.job(job.id + 1).state == "running")
+            monkeypatch.setattr(workmesh.held, "PATIENCE", 0.05)
+            eventually(lambda: running(client, queue) == 1)
+
+    monkeypatch.setattr(workmesh.held, "PATIENCE", PATIENCE)
+    jobs = drain(client, queue, range(200), kind(handler))
+    assert {(job.state, job.attempt) for job in jobs} == {("completed", 1)}
+
+
+def test_no_job_waits_on_its_last_attempt(client, queue, all_jobs_are_quick):
+    jobs = [workmesh.NewJob(n, max_attempts=1) for n in range(60)]
+    assert {job.result for job in drain(client, queue, jobs, lambda _: running(client, queue))} == {1}
+
+
+def test_as_many_are_claimed_ahead_as_take_five_milliseconds():
+    for seconds, timed, expected in [(0, 17, 0), (0, 20, 3), (0, 99, 30), (0.002, 99, 2), (0.006, 99, 0)]:
+        pace = workmesh.pace.Pace(concurrency=1, fixed=None)
+        for _ in range(timed):
+            pace.record(seconds)
+        assert pace.ahead() == expected
+
+
 def test_a_bad_function_fails_its_job_and_the_worker_carries_on(client, queue, kind):
     def throw(error):
         raise error
@@ -50,6 +85,7 @@ def test_a_bad_function_fails_its_job_and_the_worker_carries_on(client, queue, k
     *failed, fine = drain(client, queue, payloads, kind(lambda job: faults.get(job.payload, str)()), concurrency=7)
     assert [job.payload for job in failed if job.state == "failed" and job.payload in job.error] == list(faults)
     assert failed[0].error.startswith("Traceback") and "1 / 0" in failed[0].error
+    assert "_settlement" not in failed[0].error
     assert fine.state == "completed"
 
 
@@ -120,6 +156,8 @@ import sys, time, workmesh
 
 @workmesh.Client().worker(sys.argv[1], prefetch=1)
 def slow(job):
+    if job.payload is None:
+        return
     print("started", flush=True)
     while not slow._session.is_finishing:
         time.sleep(0.01)
@@ -132,7 +170,7 @@ slow.run()
 
 @pytest.mark.parametrize(("signals", "seconds", "state"), [(1, 0, "completed"), (2, 600, "ready")])
 def test_one_signal_finishes_the_job_and_two_give_it_back(client, queue, signals, seconds, state):
-    running, prefetched = client.enqueue_all(queue, [seconds, 0])
+    _, running, prefetched = client.enqueue_all(queue, [None, seconds, 0])
     with subprocess.Popen([sys.executable, "-c", SLOW_WORKER, queue], stdout=subprocess.PIPE) as worker:
         for _ in range(signals):
             assert worker.stdout.readline()

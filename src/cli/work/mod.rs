@@ -40,9 +40,9 @@ pub struct Args {
     /// How many commands run at once
     #[arg(long, short = 'j', value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=limits::BATCH as i64))]
     concurrency: u16,
-    /// Claim this many more ahead, which speeds up commands of a few milliseconds
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    prefetch: usize,
+    /// Claim this many more ahead, whatever the commands take [default: a few while they take under 5 ms]
+    #[arg(long, value_name = "N")]
+    prefetch: Option<usize>,
     /// Stop a command that runs for longer, and fail its attempt
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,

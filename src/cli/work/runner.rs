@@ -42,9 +42,10 @@ impl Runner {
 
     pub async fn attempt(self: Arc<Self>, job: Assignment) -> Report {
         let report = self.try_attempt(&job).await.unwrap_or_else(|fault| {
+            let report = Report::release(Span::ZERO).because(&fault);
             self.fault.lock().get_or_insert(fault);
             self.stop.finish();
-            Report::release(Span::ZERO)
+            report
         });
         match &report.outcome {
             Outcome::Completed { .. } => self.progress.inc(1),
@@ -89,7 +90,7 @@ impl Runner {
                 tracing::warn!("{error}");
                 // The slot stays taken meanwhile, or we would claim and give back the whole queue.
                 tokio::time::sleep(SHORTAGE_DELAY.0).await;
-                Ok(Report::release(Span::ZERO))
+                Ok(Report::release(Span::ZERO).because(error))
             }
             Ok(Err(fault)) => Err(anyhow::Error::msg(fault)),
         }

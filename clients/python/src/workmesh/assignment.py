@@ -46,6 +46,8 @@ class Assignment:
         self.lease: str = job["lease"]
         self.attempt: int = job["attempt"]
         """From 1."""
+        self.last_attempt: bool = job.get("last_attempt", False)
+        """If this attempt fails, so does the job."""
         self.payload: Any = job["payload"]
         self.checkpoint: Any = job.get("checkpoint")
         """The last one that an earlier attempt saved."""
@@ -104,8 +106,11 @@ def failure(lease: str, error: str, **fields: object) -> Write:
 
 
 def describe(error: BaseException) -> str:
-    """The traceback, as text that JSON and PostgreSQL can hold."""
-    text = "".join(traceback.format_exception(error)).strip()
+    """The traceback from the handler on, as text that JSON and PostgreSQL can hold."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames)).strip()
     if len(text) > LONGEST_ERROR:
         text = f"{text[: LONGEST_ERROR // 2]}…{text[-LONGEST_ERROR // 2 :]}"
     return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

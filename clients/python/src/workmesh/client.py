@@ -17,8 +17,9 @@ from .worker import Handler, Worker
 DEFAULT_URL = "http://127.0.0.1:7171"
 LONGEST_WAIT = 20.0
 PAGE = 1000
-PACE = 0.025
-"""The pause between two questions about many jobs. Without it, each job that ends would cost a look at the rest."""
+PAUSE_PER_JOB = 25e-6
+"""The pause between two questions, for each job asked about. Otherwise each end would cost a look at the rest."""
+SHORTEST_PAUSE = 0.002
 
 
 class Client:
@@ -79,14 +80,14 @@ class Client:
         queue: str,
         *,
         concurrency: int = 1,
-        prefetch: int = 0,
+        prefetch: int | None = None,
         lease_for: Duration | None = None,
         name: str | None = None,
     ) -> Callable[[Handler], Worker]:
         """Makes a `Worker` of a function, plain or async, that takes an `Assignment` and returns the result.
 
-        `concurrency` jobs run at once, as threads or as tasks. `prefetch` more are claimed ahead, which speeds up
-        jobs that take less than a round trip; if the worker is killed, those too have spent an attempt.
+        `concurrency` jobs run at once, as threads or as tasks. While jobs take under 5 ms, up to 30 more are claimed
+        ahead, and given back if they have to wait. `prefetch` fixes that number instead; 0 claims none ahead.
         """
         settings = Settings(queue_path(queue), concurrency, prefetch, lease_for, name)
         return lambda handler: Worker(handler, settings, self._new_transport)
@@ -132,7 +133,7 @@ class Client:
         if not answer["jobs"] and time.monotonic() >= deadline:
             raise TimeoutError(f"job {min(ids)} has not finished")
         if len(answer["jobs"]) < len(ids):
-            time.sleep(max(0, began + PACE - time.monotonic()))
+            time.sleep(max(0, began + max(SHORTEST_PAUSE, PAUSE_PER_JOB * len(ids)) - time.monotonic()))
         return {job["id"]: Job.from_json(job) for job in answer["jobs"]}
 
 

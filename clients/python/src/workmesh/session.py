@@ -1,11 +1,10 @@
-"""One run of a worker: what it holds, and the two threads that talk to the server.
+"""One run of a worker: the two threads that talk to the server.
 
-The *courier* sends every write that is due and asks for as many jobs as there are free slots, so a busy worker makes
+The *courier* sends every write that is due and asks for as many jobs as there is room for, so a busy worker makes
 one round trip per job or batch. It never waits for jobs, since its answer also confirms the writes. Only when there
 is nothing to write does the *poller* wait for them.
 """
 
-import math
 import os
 import socket
 import threading
@@ -19,13 +18,11 @@ from typing import Any
 from .assignment import Assignment, Write, failure
 from .claims import Claims, log
 from .errors import Error, Refused
+from .held import MOST_HELD, Held
 from .jobs import Duration, plain
 from .transport import Transport
 
-MOST_HELD = 10_000
 REQUEST_BYTES = 8 << 20
-LONGEST_SILENCE = 2.0
-"""Even a long lease is renewed this often, since the reply is how a worker hears that a job was cancelled."""
 POLL_WAIT = 20.0
 DRAIN_POLL_WAIT = 0.1
 SHORTEST_EMPTY_POLL = 0.05
@@ -37,12 +34,13 @@ LAST_WORDS = 3.0
 class Settings:
     path: str
     concurrency: int
-    prefetch: int
+    prefetch: int | None
     lease_for: Duration | None
     name: str | None
 
     def __post_init__(self) -> None:
-        if self.concurrency < 1 or self.prefetch < 0 or self.concurrency + self.prefetch > MOST_HELD:
+        ahead = self.prefetch or 0
+        if self.concurrency < 1 or ahead < 0 or self.concurrency + ahead > MOST_HELD:
             raise ValueError(f"concurrency is at least 1, prefetch at least 0, and their sum at most {MOST_HELD}")
 
 
@@ -57,20 +55,18 @@ class Session:
         name = settings.name or f"{socket.gethostname()}:{os.getpid()}"
         self._claims = Claims(settings.path, {"worker": name, "lease_for": plain(settings.lease_for)}, new_transport)
         self._start, self._drain = start, drain
-        self._capacity = settings.concurrency + settings.prefetch
         self.ended: Future[None] = Future()
         self.is_finishing = False
 
         self._lock = threading.RLock()
         self._wake_courier, self._wake_poller = threading.Condition(self._lock), threading.Condition(self._lock)
-        self._held: dict[str, Assignment] = {}
-        """The jobs that are still ours. A handler whose lease was lost keeps its slot until it ends."""
+        self._held = Held(settings.concurrency, settings.prefetch)
         self._outbox: deque[Write] = deque()
-        self._free = self._capacity
+        self._asked = 0
+        """Room promised to requests in flight."""
         self._is_exchanging = False
         self._is_polling = True
         self._is_abandoning = False
-        self._renew_every, self._renew_at = LONGEST_SILENCE, math.inf
 
     def begin(self) -> None:
         for loop in (self._courier, self._poller):
@@ -81,6 +77,7 @@ class Session:
         with self._lock:
             self.is_finishing = True
             self._wake_poller.notify()
+            self._wake_courier.notify()
         self._claims.hang_up()
 
     def abandon(self) -> None:
@@ -88,23 +85,23 @@ class Session:
         self.finish()
         with self._lock:
             self._is_abandoning = True
-            self._outbox.extend(job._write("release") for job in self._stop_all())
+            self._outbox.extend(job._write("release") for job in self._held.stop_all())
             self._wake_courier.notify()
         deadline = threading.Timer(LAST_WORDS, self._end)
         deadline.daemon = True
         deadline.start()
 
-    def settle(self, job: Assignment, write: Write) -> None:
-        """The handler has ended. Any thread may call it."""
+    def settle(self, job: Assignment, write: Write) -> Assignment | None:
+        """The handler has ended. Returns the job to run in its place. Any thread may call it."""
         if write.kind == "fail":
             log.warning("job %d, attempt %d failed; the job holds the traceback", job.id, job.attempt)
         with self._lock:
-            self._free += 1
-            if self._held.pop(job.lease, None):
+            if self._held.ours.pop(job.lease, None):
                 self._outbox.append(write)
             else:
                 self._wake_poller.notify()
             self._wake_courier.notify()
+            return self._held.end(job)
 
     def _guard(self, loop: Callable[[], None]) -> None:
         try:
@@ -117,7 +114,7 @@ class Session:
         with self._lock:
             if self.ended.done():
                 return
-            self._stop_all()
+            self._held.stop_all()
             self._claims.close()
             self._wake_courier.notify()
             if fault:
@@ -125,14 +122,8 @@ class Session:
             else:
                 self.ended.set_result(None)
 
-    def _stop_all(self) -> list[Assignment]:
-        jobs, self._held = list(self._held.values()), {}
-        for job in jobs:
-            job._stop()
-        return jobs
-
     def _is_idle(self) -> bool:
-        return not (self._outbox or self._is_exchanging) and (self._free == self._capacity or self._is_abandoning)
+        return not (self._outbox or self._is_exchanging) and (self._is_abandoning or not (self._held or self._asked))
 
     def _courier(self) -> None:
         while True:
@@ -142,18 +133,17 @@ class Session:
                     if self.ended.done() or (not self._is_polling and self._is_idle()):
                         return self._end()
                     self._wake_poller.notify()
-                    self._wake_courier.wait(self._renew_at - time.monotonic() if self._held else None)
+                    self._wake_courier.wait(self._held.seconds_until_due())
                 self._is_exchanging = True
                 # While writes are left behind, more jobs would only lengthen the pile.
-                asked = 0 if self.is_finishing or self._outbox else self._free
-                self._free -= asked
+                asked = 0 if self.is_finishing or self._outbox else max(0, self._held.room() - self._asked)
+                self._asked += asked
             self._take_in(self._deliver(writes, asked), asked)
 
     def _due(self) -> list[Write]:
-        writes: list[Write] = []
-        if self._held and (now := time.monotonic()) >= self._renew_at:
-            self._renew_at = now + self._renew_every
-            writes = [job._heartbeat() for job in self._held.values()]
+        if self.is_finishing:
+            self._outbox.extend(self._held.give_back())
+        writes = self._held.due()
         size = 0
         while self._outbox and size < REQUEST_BYTES and len(writes) < MOST_HELD:
             writes.append(self._outbox.popleft())
@@ -179,7 +169,7 @@ class Session:
         log.warning("the server refused a %s: %s", write.kind, refusal)
         report = failure(write.lease, f"the server refused this attempt's outcome: {refusal.detail}")
         with self._lock:
-            if job := self._held.get(write.lease):
+            if job := self._held.ours.get(write.lease):
                 job._progress = None
             elif write.kind != "heartbeat" and write != report:
                 self._outbox.append(report)
@@ -187,7 +177,7 @@ class Session:
     def _lose(self, lease: str, code: str) -> None:
         log.warning("a job is no longer ours: %s", code)
         with self._lock:
-            if job := self._held.pop(lease, None):
+            if job := self._held.ours.pop(lease, None):
                 job._stop()
 
     def _commit(self, write: Write) -> None:
@@ -214,12 +204,13 @@ class Session:
             self._wake_courier.notify()
 
     def _reserve_for_poll(self) -> int:
+        """Only the free slots: a poll may wait long, and what then comes says nothing of the pace so far."""
         with self._lock:
             self._wake_poller.wait_for(
-                lambda: self.is_finishing or (self._free and not (self._outbox or self._is_exchanging))
+                lambda: self.is_finishing or (self._held.free_slots() > 0 and not (self._outbox or self._is_exchanging))
             )
-            asked = 0 if self.is_finishing else self._free
-            self._free -= asked
+            asked = 0 if self.is_finishing else self._held.free_slots()
+            self._asked += asked
             return asked
 
     def _poll(self, asked: int) -> dict[str, Any]:
@@ -238,15 +229,13 @@ class Session:
     def _take_in(self, claimed: list[Any], asked: int) -> None:
         jobs = [Assignment(job, self._commit) for job in claimed]
         with self._lock:
+            self._asked -= asked
+            starting: list[Assignment] = []
             if self.is_finishing:
                 self._outbox.extend(job._write("release") for job in jobs)
-                jobs = []
-            self._free += asked - len(jobs)
-            if jobs:
-                every = min(LONGEST_SILENCE, *(job["lease_for"] / 3 for job in claimed))
-                self._renew_every = min(self._renew_every, every)
-                self._renew_at = min(self._renew_at if self._held else math.inf, time.monotonic() + every)
-                self._held.update((job.lease, job) for job in jobs)
+            elif jobs:
+                starting, releases = self._held.add(jobs, min(job["lease_for"] for job in claimed))
+                self._outbox.extend(releases)
             self._wake_courier.notify()
-        if jobs:
-            self._start(jobs)
+        if starting:
+            self._start(starting)

@@ -44,15 +44,14 @@ class Worker:
         """As `run`, for an async function in a running loop. It leaves signals alone; cancelling it is `abandon`."""
         if not inspect.iscoroutinefunction(self.handler):
             raise TypeError("run_async needs an async function; call run, on a thread if need be")
-        loop, slots = asyncio.get_running_loop(), asyncio.Semaphore(self._settings.concurrency)
+        loop = asyncio.get_running_loop()
         tasks: set[asyncio.Task[Any]] = set()
 
         async def attempt(job: Assignment) -> Any:
-            async with slots:
-                try:
-                    return await self._call(session, job)
-                except SystemExit as exit:
-                    raise RuntimeError("the function tried to exit") from exit
+            try:
+                return await self._call(session, job)
+            except SystemExit as exit:
+                raise RuntimeError("the function tried to exit") from exit
 
         def start(jobs: list[Assignment]) -> None:
             for job in jobs:
@@ -62,7 +61,8 @@ class Worker:
 
         def settle(job: Assignment, task: asyncio.Task[Any]) -> None:
             tasks.remove(task)
-            session.settle(job, job._settlement(task.result))
+            if following := session.settle(job, job._settlement(task.result)):
+                start([following])
 
         session = self._begin(lambda jobs: loop.call_soon_threadsafe(start, jobs), drain)
         ended = asyncio.wrap_future(session.ended)
@@ -102,7 +102,8 @@ class Worker:
 
         def serve() -> None:
             while job := waiting.get():
-                session.settle(job, job._settlement(functools.partial(self._call, session, job)))
+                while job:
+                    job = session.settle(job, job._settlement(functools.partial(self._call, session, job)))
 
         session = self._begin(start, drain)
         # Daemons, since a function that was abandoned must not keep the process alive.
