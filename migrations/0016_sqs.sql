@@ -63,9 +63,8 @@ create function workmesh.sqs_patch(p_queue text, p_attributes jsonb, p_tags json
 returns void language plpgsql as $$
 begin
     perform workmesh.sqs_adopt(p_queue);
-    if p_settings <> '{}' then
-        perform workmesh.patch_queue(p_queue, p_settings);
-    end if;
+    -- Even with no settings, since it also tells the nodes.
+    perform workmesh.patch_queue(p_queue, p_settings);
     update workmesh.sqs_queues set
         attributes = jsonb_strip_nulls(attributes || p_attributes), tags = jsonb_strip_nulls(tags || p_tags),
         modified_at = case when p_attributes = '{}' then modified_at else now() end, expire_at = now()

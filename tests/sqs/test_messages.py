@@ -4,7 +4,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import bodies, refusal
+from conftest import Queue, bodies, connect, refusal
 
 MIB = 1024 * 1024
 
@@ -60,6 +60,16 @@ def test_the_digests_of_attributes_are_those_that_aws_gives(queue):
     assert sent["MD5OfMessageSystemAttributes"] == "5ae4d5d7636402d80f4eb6d213245a88"
     message = queue.receive(MessageAttributeNames=["All"], MessageSystemAttributeNames=["AWSTraceHeader"])[1]
     assert (message["MessageAttributes"], message["Attributes"]) == (binary, {"AWSTraceHeader": trace})
+
+
+def test_a_message_without_a_trace_header_takes_that_of_its_request(queue):
+    traced = Queue(connect(), queue.url)
+    traced.sqs.meta.events.register(
+        "before-sign", lambda request, **_: request.headers.add_header("X-Amzn-Trace-Id", "a")
+    )
+    assert "MD5OfMessageSystemAttributes" not in traced.send()
+    traced.send(MessageSystemAttributes={"AWSTraceHeader": text("b")})
+    assert [message["Attributes"]["AWSTraceHeader"] for message in queue.receive(AttributeNames=["All"])] == ["a", "b"]
 
 
 def test_receives_are_counted_without_limit_and_the_first_is_remembered(queue):

@@ -31,7 +31,7 @@ def test_a_new_queue_has_the_defaults_of_aws(sqs):
 
 def test_creating_again_is_refused_only_for_attributes_that_differ(sqs, create):
     queue = create(DelaySeconds="5")
-    for attributes in [{}, {"DelaySeconds": "5"}, {"MaximumMessageSize": "1048576", "FifoQueue": "false"}]:
+    for attributes in [{}, {"DelaySeconds": "5"}, {"MaximumMessageSize": "1048576"}]:
         assert sqs.create_queue(QueueName=queue.name, Attributes=attributes)["QueueUrl"] == queue.url
     with pytest.raises(sqs.exceptions.QueueNameExists, match="QueueAlreadyExists.*DelaySeconds"):
         sqs.create_queue(QueueName=queue.name, Attributes={"DelaySeconds": "6"})
@@ -66,7 +66,15 @@ def test_a_number_must_be_in_its_range(queue, name, least, most):
     assert queue.attributes(name) == {name: str(most)}
 
 
+def test_the_reuse_period_of_a_key_shows_only_with_a_key_or_another_value(queue):
+    queue.set(KmsMasterKeyId="key")
+    assert queue.attributes()["KmsDataKeyReusePeriodSeconds"] == "300"
+    queue.set(KmsMasterKeyId="", KmsDataKeyReusePeriodSeconds="300")
+    assert "KmsDataKeyReusePeriodSeconds" not in queue.attributes()
+
+
 def test_attributes_that_do_not_fit_the_queue_are_refused(create):
+    assert refusal(create, FifoQueue="false") == "InvalidAttributeName"
     standard, fifo = create(), create(fifo=True)
     for name in ["Colour", "QueueArn", "FifoQueue", "ContentBasedDeduplication"]:
         assert refusal(standard.set, **{name: "true"}) == "InvalidAttributeName"

@@ -1,3 +1,4 @@
+import base64
 import json
 import time
 
@@ -103,6 +104,8 @@ def test_a_move_task_keeps_to_its_rate_and_can_be_cancelled(sqs, create):
     start = {"SourceArn": dead.arn, "DestinationArn": elsewhere.arn, "MaxNumberOfMessagesPerSecond": 1}
     began = time.monotonic()
     handle = sqs.start_message_move_task(**start)["TaskHandle"]
+    assert json.loads(base64.b64decode(handle))["sourceArn"] == dead.arn
+    assert refusal(sqs.cancel_message_move_task, TaskHandle=handle[1:]) == "InvalidParameterValue"
     assert refusal(sqs.start_message_move_task, **start) == "InvalidParameterValue"
     assert latest_task(sqs, dead, lambda task: task["ApproximateNumberOfMessagesMoved"])["TaskHandle"] == handle
     moved = sqs.cancel_message_move_task(TaskHandle=handle)["ApproximateNumberOfMessagesMoved"]

@@ -26,6 +26,7 @@ enum Form {
 
 type Definition = (&'static str, Form, Option<&'static str>);
 
+const KEY_REUSE: &str = "300";
 const FLAG: Form = Form::OneOf(&["true", "false"]);
 
 /// Name, form and default. A queue that was not created through SQS keeps its jobs however old they are.
@@ -39,7 +40,7 @@ const OF_ANY_QUEUE: &[Definition] = &[
     ("RedriveAllowPolicy", Form::Document, None),
     ("Policy", Form::Document, None),
     ("KmsMasterKeyId", Form::Name, None),
-    ("KmsDataKeyReusePeriodSeconds", Form::Number(60, 86_400), None),
+    ("KmsDataKeyReusePeriodSeconds", Form::Number(60, 86_400), Some(KEY_REUSE)),
     ("SqsManagedSseEnabled", FLAG, Some("false")),
 ];
 
@@ -79,6 +80,9 @@ pub async fn get(call: &Call<'_>, Get { queue_url, attribute_names: asked }: Get
     call.store().sqs_catch_up(&queue.name).await?;
     let counts = call.store().queue(&queue.name).await?.counts;
     let mut attributes = queue.settable_attributes();
+    if !attributes.contains_key("KmsMasterKeyId") {
+        attributes.retain(|name, value| (*name, &**value) != ("KmsDataKeyReusePeriodSeconds", KEY_REUSE));
+    }
     attributes.extend([
         ("QueueArn", call.arn(&queue.name)),
         ("CreatedTimestamp", queue.created_at.as_second().to_string()),
@@ -192,9 +196,6 @@ impl SqsQueue {
         };
         let mut attributes = BTreeMap::from_iter(definitions(self.is_fifo()).filter_map(value));
         attributes.insert("VisibilityTimeout", self.visibility_timeout().as_secs_f64().ceil().to_string());
-        if attributes.contains_key("KmsMasterKeyId") {
-            attributes.entry("KmsDataKeyReusePeriodSeconds").or_insert_with(|| "300".to_owned());
-        }
         attributes
     }
 }
@@ -208,7 +209,12 @@ fn definition(name: &str, is_fifo: bool) -> Option<&'static Definition> {
 }
 
 fn unknown(name: &str) -> Error {
-    Kind::InvalidAttributeName.says(format_args!("Unknown Attribute {name}."))
+    Kind::InvalidAttributeName.says(match name {
+        "DeduplicationScope" | "FifoThroughputLimit" => {
+            format!("You can specify the {name} only when FifoQueue is set to true.")
+        }
+        _ => format!("Unknown Attribute {name}."),
+    })
 }
 
 fn invalid(name: &str, reason: &str) -> Error {

@@ -8,6 +8,7 @@ use super::catalog::Catalog;
 use super::signature::Signature;
 use super::{Error, Result};
 use crate::actors::Mesh;
+use crate::actors::queue::Wake;
 use crate::http::Caller;
 use crate::model::{QueueName, Scope};
 use crate::store::Store;
@@ -33,7 +34,7 @@ impl Call<'_> {
     pub async fn recent_queue(&self, url: &str, scope: Scope) -> Result<Arc<SqsQueue>> {
         let name = name_in_url(url)?;
         self.caller.may(scope, &name)?;
-        self.catalog.find(self.store(), &name).await?.ok_or_else(Error::no_such_queue)
+        self.catalog.find(self.mesh, &name).await?.ok_or_else(Error::no_such_queue)
     }
 
     /// For any key that reaches the queue, since producers and workers alike look a queue up before they use it.
@@ -52,8 +53,13 @@ impl Call<'_> {
 
     pub async fn patch(&self, queue: &QueueName, patch: &Patch) -> Result<()> {
         self.store().sqs_patch(queue, patch).await?;
-        self.catalog.changed(self.mesh, queue);
+        self.changed(queue);
         Ok(())
+    }
+
+    /// The database tells every node as well, but the caller's next request could come before that.
+    pub fn changed(&self, queue: &QueueName) {
+        self.mesh.queues().wake(queue, Wake::SettingsChanged);
     }
 
     pub fn audit(&self, queue: &QueueName) {

@@ -7,47 +7,36 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 
 use crate::actors::Mesh;
-use crate::actors::queue::Wake;
 use crate::model::QueueName;
+use crate::store::Result;
 use crate::store::sqs::SqsQueue;
-use crate::store::{Result, Store};
 
-/// How long a change made elsewhere may go unseen. AWS allows itself a minute.
+/// How long a change may go unseen if its notice is lost. AWS allows itself a minute.
 const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Catalog(RwLock<Known>);
+pub struct Catalog(RwLock<HashMap<QueueName, Entry>>);
 
-#[derive(Default)]
-struct Known {
-    /// Each with when it was asked for.
-    queues: HashMap<QueueName, (Arc<SqsQueue>, Instant)>,
-    /// What was asked for before this may already be out of date when it comes.
-    changed_at: Option<Instant>,
+struct Entry {
+    queue: Arc<SqsQueue>,
+    asked_at: Instant,
+    /// How many changes of settings, to any queue, the node had heard of by then.
+    changes: u64,
 }
 
 impl Catalog {
-    pub async fn find(&self, store: &Store, name: &QueueName) -> Result<Option<Arc<SqsQueue>>> {
-        let now = Instant::now();
-        if let Some((queue, _)) = self.0.read().queues.get(name).filter(|(_, asked_at)| now - *asked_at < FRESH) {
-            return Ok(Some(queue.clone()));
+    pub async fn find(&self, mesh: &Mesh, name: &QueueName) -> Result<Option<Arc<SqsQueue>>> {
+        let (now, changes) = (Instant::now(), mesh.queues().settings_changes());
+        let is_fresh = |entry: &Entry| entry.changes >= changes && now - entry.asked_at < FRESH;
+        if let Some(entry) = self.0.read().get(name).filter(|entry| is_fresh(entry)) {
+            return Ok(Some(entry.queue.clone()));
         }
-        let Some(queue) = store.sqs_queue(name).await?.map(Arc::new) else { return Ok(None) };
-        let Known { queues, changed_at } = &mut *self.0.write();
-        if queues.len() == queues.capacity() {
-            queues.retain(|_, (_, asked_at)| now - *asked_at < FRESH);
+        let Some(queue) = mesh.store().sqs_queue(name).await?.map(Arc::new) else { return Ok(None) };
+        let mut entries = self.0.write();
+        if entries.len() == entries.capacity() {
+            entries.retain(|_, entry| is_fresh(entry));
         }
-        if changed_at.is_none_or(|changed_at| changed_at < now) {
-            queues.insert(name.clone(), (queue.clone(), now));
-        }
+        entries.insert(name.clone(), Entry { queue: queue.clone(), asked_at: now, changes });
         Ok(Some(queue))
-    }
-
-    /// Makes this node's next request see a change that has been committed.
-    pub fn changed(&self, mesh: &Mesh, name: &QueueName) {
-        let mut known = self.0.write();
-        known.queues.remove(name);
-        known.changed_at = Some(Instant::now());
-        mesh.queues().wake(name, Wake::SettingsChanged);
     }
 }

@@ -141,11 +141,16 @@ impl From<Problem> for Error {
     }
 }
 
-/// Checks a number that may be left out.
+/// Checks a number that may be left out. The reason is worded as AWS words it for that parameter.
 pub fn within(parameter: &str, value: Option<i64>, range: RangeInclusive<u32>) -> Result<Option<u32>, Error> {
     let check = |value| {
         u32::try_from(value).ok().filter(|value| range.contains(value)).ok_or_else(|| {
-            let reason = format_args!("Must be between {} and {}, if provided", range.start(), range.end());
+            let (least, most) = (range.start(), range.end());
+            let reason = match parameter {
+                "WaitTimeSeconds" => format!("Must be >= {least} and <= {most}, if provided"),
+                "DelaySeconds" => format!("DelaySeconds must be >= {least} and <= {most}"),
+                _ => format!("Must be between {least} and {most}, if provided"),
+            };
             Error::invalid(parameter, value, reason)
         })
     };

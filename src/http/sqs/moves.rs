@@ -1,12 +1,14 @@
 //! Message move tasks, which take messages out of a dead-letter queue again. The upkeep does the moving.
 
-use serde::Deserialize;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::call::name_in_arn;
 use super::error::within;
 use super::{Call, Error, Kind, Result};
-use crate::model::{QueueName, Scope};
+use crate::model::{Json, QueueName, Scope};
 use crate::store::sqs::{Listing, MoveTask, SqsQueue};
 
 #[derive(Deserialize)]
@@ -30,6 +32,14 @@ pub struct Cancel {
     task_handle: String,
 }
 
+/// What a task's handle holds, as JSON in Base64.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Handle {
+    task_id: String,
+    source_arn: String,
+}
+
 pub async fn start(call: &Call<'_>, asked: Start) -> Result<Value> {
     let refuse = |message| Err(Kind::InvalidParameterValue.says(message));
     let per_second = within("MaxNumberOfMessagesPerSecond", asked.max_number_of_messages_per_second, 1..=500)?;
@@ -48,7 +58,7 @@ pub async fn start(call: &Call<'_>, asked: Start) -> Result<Value> {
     };
     call.audit(&source.name);
     match call.store().sqs_start_move(&source.name, destination.as_ref(), per_second.map(u32::cast_signed)).await? {
-        Some(handle) => Ok(json!({"TaskHandle": task_handle(&source.name, &handle)})),
+        Some(handle) => Ok(json!({"TaskHandle": task_handle(call, &source.name, handle)})),
         None => refuse(
             "There is already a task running. Only one active task is allowed for a source queue arn at a given time.",
         ),
@@ -63,12 +73,12 @@ pub async fn list(call: &Call<'_>, List { source_arn, max_results }: List) -> Re
 }
 
 pub async fn cancel(call: &Call<'_>, Cancel { task_handle }: Cancel) -> Result<Value> {
-    let parts = task_handle.split_once('/').and_then(|(source, handle)| Some((source.parse().ok()?, handle)));
-    let (source, handle) =
-        parts.ok_or_else(|| Kind::InvalidParameterValue.says("Value for parameter TaskHandle is invalid."))?;
-    call.caller.may(Scope::Admin, &source)?;
-    call.audit(&source);
-    let moved = call.store().sqs_cancel_move(&source, handle).await?;
+    let handle = BASE64_STANDARD.decode(task_handle).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    let Handle { task_id, source_arn } =
+        handle.ok_or_else(|| Kind::InvalidParameterValue.says("Value for parameter TaskHandle is invalid."))?;
+    let source = queue(call, "SourceArn", &source_arn, Scope::Admin).await?;
+    call.audit(&source.name);
+    let moved = call.store().sqs_cancel_move(&source.name, &task_id).await?;
     let moved = moved.ok_or_else(|| Kind::ResourceNotFoundException.says("Task does not exist."))?;
     Ok(json!({"ApproximateNumberOfMessagesMoved": moved}))
 }
@@ -82,13 +92,13 @@ async fn queue(call: &Call<'_>, parameter: &str, arn: &str, scope: Scope) -> Res
     })
 }
 
-fn task_handle(source: &QueueName, handle: &str) -> String {
-    format!("{source}/{handle}")
+fn task_handle(call: &Call<'_>, source: &QueueName, task_id: String) -> String {
+    BASE64_STANDARD.encode(Json::of(&Handle { task_id, source_arn: call.arn(source) }).text())
 }
 
 fn describe(call: &Call<'_>, task: &MoveTask) -> Value {
     let fields = [
-        ("TaskHandle", json!((task.status == "RUNNING").then(|| task_handle(&task.source, &task.handle)))),
+        ("TaskHandle", json!((task.status == "RUNNING").then(|| task_handle(call, &task.source, task.handle.clone())))),
         ("Status", json!(task.status)),
         ("SourceArn", json!(call.arn(&task.source))),
         ("DestinationArn", json!(task.destination.as_ref().map(|queue| call.arn(queue)))),

@@ -40,9 +40,8 @@ pub struct List {
 }
 
 /// A queue comes into being on first use, so whoever may use a new one may create it. Changing one takes an admin.
-pub async fn create(call: &Call<'_>, Named { queue_name, mut attributes, tags }: Named) -> Result<Address> {
-    attributes.retain(|name, value| name != "FifoQueue" || !value.eq_ignore_ascii_case("false"));
-    let is_fifo = attributes.contains_key("FifoQueue");
+pub async fn create(call: &Call<'_>, Named { queue_name, attributes, tags }: Named) -> Result<Address> {
+    let is_fifo = attributes.get("FifoQueue").is_some_and(|value| value.eq_ignore_ascii_case("true"));
     let name = new_name(&queue_name, is_fifo)?;
     call.caller.may(Scope::Work, &name).or_else(|_| call.caller.may(Scope::Produce, &name))?;
     let mut patch = attributes::patch_for(call, &name, is_fifo, &Values::new(), attributes).await?;
@@ -86,7 +85,7 @@ async fn adopt(call: &Call<'_>, name: &QueueName, patch: Patch, is_fifo: bool) -
     }
     call.audit(name);
     let is_new = call.store().sqs_create(name, &patch, &defaults).await?;
-    call.catalog.changed(call.mesh, name);
+    call.changed(name);
     Ok(is_new)
 }
 
@@ -101,7 +100,7 @@ pub async fn delete(call: &Call<'_>, Address { queue_url }: Address) -> Result<D
     let queue = call.queue_to_change(&queue_url).await?;
     call.mesh.delete_queue(&queue.name, true).await?;
     call.store().sqs_forget(&queue.name).await?;
-    call.catalog.changed(call.mesh, &queue.name);
+    call.changed(&queue.name);
     Ok(Done {})
 }
 

@@ -7,7 +7,7 @@ use super::attributes::MESSAGE_BYTES;
 use super::batch::{Batch, Report, answered};
 use super::error::within;
 use super::message::{self, Attributes, Envelope, TRACE_HEADER, Text, check_token};
-use super::{Call, Error, Kind, Result};
+use super::{Call, Error, Kind, Result, header};
 use crate::model::{Json, NewJob, Scope, Span, limits};
 use crate::store::Arrival;
 use crate::store::sqs::SqsQueue;
@@ -67,8 +67,9 @@ pub async fn batch(call: &Call<'_>, mut batch: Batch<Message>) -> Result<Report<
 /// Enqueues the good messages in one commit.
 async fn send(call: &Call<'_>, queue: &SqsQueue, messages: Vec<Message>) -> Result<Vec<Result<Sent>>> {
     let mut jobs = Vec::with_capacity(messages.len());
+    let trace = header(call.request, "x-amzn-trace-id").filter(|trace| !trace.is_empty());
     let checked = messages.into_iter().map(|message| {
-        let (job, sent) = message.into_job(queue)?;
+        let (job, sent) = message.into_job(queue, trace)?;
         jobs.push(job);
         Ok(sent)
     });
@@ -132,8 +133,9 @@ impl Message {
         }
     }
 
-    /// The job, and as much of the reply as does not depend on its id.
-    fn into_job(mut self, queue: &SqsQueue) -> Result<(NewJob, Sent)> {
+    /// The job, and as much of the reply as does not depend on its id. A message without a trace header of its
+    /// own takes the request's.
+    fn into_job(mut self, queue: &SqsQueue, trace: Option<&str>) -> Result<(NewJob, Sent)> {
         self.check(queue)?;
         let Text(body) = self.message_body;
         let sent = Sent {
@@ -155,7 +157,7 @@ impl Message {
         let trace_header = self.message_system_attributes.0.remove(TRACE_HEADER).and_then(|header| header.string_value);
         let envelope = Envelope {
             message_attributes: self.message_attributes,
-            trace_header: trace_header.map(|Text(header)| header),
+            trace_header: trace_header.map(|Text(header)| header).or_else(|| trace.map(str::to_owned)),
             deduplication_id,
             dead_letter_source: None,
         };

@@ -55,6 +55,26 @@ async fn either_side_can_produce_for_the_other() {
 }
 
 #[tokio::test]
+async fn a_message_shows_in_the_dashboard() {
+    let server = Server::start().await;
+    create(&server, "orders", json!({})).await;
+    send(&server, "orders", "<b>an order</b>").await.ok();
+    for path in ["/jobs?queue=orders", "/jobs/1"] {
+        let page = Reply::to(server.request(Method::GET, path)).await.text;
+        assert!(page.contains("&lt;b&gt;an order"), "{page}");
+    }
+}
+
+#[tokio::test]
+async fn a_native_change_holds_for_the_next_message() {
+    let server = Server::start().await;
+    create(&server, "q", json!({})).await;
+    send(&server, "q", "first").await.ok();
+    Reply::to(server.request(Method::DELETE, "/v1/queues/q?force=true")).await.expect(204);
+    assert!(send(&server, "q", "second").await.text.contains("QueueDoesNotExist"));
+}
+
+#[tokio::test]
 async fn a_queue_that_a_pipeline_or_a_runtime_serves_gives_no_messages() {
     let config = r#"
         pipelines.files = { dir = "files", first = "only", stages.only = { command = ["true"], next = "done/" } }

@@ -58,12 +58,7 @@ fn celery_worker(endpoint: &Endpoint, app: &str) -> Process {
 async fn begin(task: &str, visibility_timeout: u32) -> (Server, Process) {
     let endpoint = Endpoint::start().await;
     endpoint.run("python3", &["-c", &format!("import slow_tasks; slow_tasks.{task}.delay('{task}')")]).await;
-    // Through SQS, which sees its own changes at once. A native patch can take it a second.
-    let set_timeout = format!(
-        "import boto3; sqs = boto3.client('sqs'); url = sqs.get_queue_url(QueueName='celery')['QueueUrl']; \
-         sqs.set_queue_attributes(QueueUrl=url, Attributes={{'VisibilityTimeout': '{visibility_timeout}'}})"
-    );
-    endpoint.run("python3", &["-c", &set_timeout]).await;
+    endpoint.server.configure("celery", json!({"lease_for": visibility_timeout})).await;
     let mut worker = celery_worker(&endpoint, "slow_tasks");
     worker.wait_for(&format!("{task} began")).await;
     (endpoint.server, worker)
