@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::connection::Connection;
+use super::enqueue::BATCH_BYTES;
 use super::output;
 use super::table::Table;
 use crate::api::{Claim, Complete};
@@ -30,9 +31,10 @@ pub struct Args {
     /// How many single requests are in flight at once
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
-    /// Jobs in a batch
+    /// Jobs in a batch; fewer if they would pass 16 MiB
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..=limits::BATCH as i64))]
     batch: u16,
+    /// The size of each payload
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(2..=limits::JSON_BYTES as i64))]
     payload_bytes: u32,
     #[command(flatten)]
@@ -69,7 +71,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn measure(queue: &QueueClient, args: &Args) -> anyhow::Result<Vec<Measurement>> {
     let job = NewJob::new(Json::of(&"x".repeat(args.payload_bytes as usize - 2)));
     let singles = Load { jobs: args.jobs as usize, batch: 1, connections: args.connections.into() };
-    let batches = Load { jobs: singles.jobs * BATCH_FACTOR, batch: args.batch.into(), connections: BATCH_CONNECTIONS };
+    let batch = usize::from(args.batch).min(BATCH_BYTES / args.payload_bytes as usize);
+    let batches = Load { jobs: singles.jobs * BATCH_FACTOR, batch, connections: BATCH_CONNECTIONS };
     let mut measurements = Vec::new();
     for load in [singles, batches] {
         let jobs = vec![job.clone(); load.batch];

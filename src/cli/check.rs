@@ -1,4 +1,4 @@
-use super::serve;
+use super::{output, serve};
 use crate::store::Store;
 use crate::store::target::Target;
 
@@ -12,14 +12,13 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let plan = args.serve.plan()?;
-    println!("the config is valid, and the server would listen on {}", plan.address()?);
+    output::print(format_args!("the config is valid, and the server would listen on {}", plan.address()?))?;
     let database = &plan.config.database;
     match &database.url {
         Some(url) => {
             let pending = Store::new(Target::parse(url)?, database).pending_migrations(&plan.migrations()).await?;
-            println!("the database answers, and needs {pending} migrations");
+            output::print(format_args!("the database answers, and needs {pending} migrations"))
         }
-        None => println!("it would run a private PostgreSQL in {}", plan.config.data_dir.display()),
+        None => output::print(format_args!("it would run a private PostgreSQL in {}", plan.config.data_dir.display())),
     }
-    Ok(())
 }

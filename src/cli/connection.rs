@@ -23,6 +23,12 @@ impl Connection {
 /// What to try next.
 pub fn hint(error: &Error) -> Option<&'static str> {
     match (error, error.code()) {
+        (Error::Unreachable { cause, .. }, _) if cause.contains("certificate") => {
+            Some("SSL_CERT_FILE names a private authority; a server's own certificate must not be marked as one")
+        }
+        (Error::NoAnswer { url, cause }, _) if url.starts_with("http:") && cause.contains("HTTP version") => {
+            Some("if the server uses TLS, begin --url with https://")
+        }
         (Error::Unreachable { .. }, _) => Some("start a server with `workmesh serve`, or name one with --url"),
         (_, Some(Code::Unauthorized)) => Some("put the token in WORKMESH_TOKEN"),
         (_, Some(Code::QueueNotEmpty)) => Some("--force deletes the queue with its jobs"),

@@ -178,7 +178,10 @@ fn details(queue: &Queue) -> String {
     let set = &queue.settings;
     let settings = [
         ("lease_for", text(set.lease_for)),
-        ("max_attempts", text(set.max_attempts.filter(|most| *most < i32::MAX))),
+        (
+            "max_attempts",
+            set.max_attempts.map(|most| if most == i32::MAX { "no limit".into() } else { most.to_string() }),
+        ),
         ("backoff", set.backoff.and_then(|Backoff { min, max }| Some(format!("{}..{}", min?, max?)))),
         ("timeout", text(set.timeout)),
         ("retention", text(set.retention)),

@@ -121,7 +121,7 @@ pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
 }
 
 fn table(schedules: &[Schedule]) -> Table {
-    let mut table = Table::new(&["SCHEDULE", "QUEUE", "WHEN", "NEXT"]);
+    let mut table = Table::new(&["schedule", "queue", "when", "next"]);
     for schedule in schedules {
         table.row(&[&schedule.name, &schedule.definition.queue, &schedule.definition.when(), &next(schedule, 1)]);
     }

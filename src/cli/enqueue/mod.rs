@@ -17,7 +17,7 @@ use crate::client::QueueClient;
 use crate::model::{NewJob, Parent, QueueName, limits};
 
 /// A batch takes no more jobs once it is this large, which keeps it inside the limit on a body.
-const BATCH_BYTES: usize = limits::BODY_BYTES / 4;
+pub(super) const BATCH_BYTES: usize = limits::BODY_BYTES / 4;
 
 /// Add jobs to a queue
 ///

@@ -243,7 +243,7 @@ impl Change {
             };
             match applied {
                 Err(error) if error.code().is_some_and(|code| matches!(code.status(), 404 | 409)) => {
-                    output::note(format_args!("job {id}: {error}"));
+                    output::note(error);
                     refused += 1;
                 }
                 other => other?,
