@@ -1,4 +1,5 @@
 -- wrk's side of sqs.py. Arguments: the protocol, `send` or `drain`, the queue, and the size of a batch.
+-- The protocol `apart` is the native one, used as SQS must be: one request to claim, and another to complete.
 local protocol, phase, queue, batch
 local payload = string.rep("x", 98)
 -- Handles or leases, a reply's worth in each entry, that no request has settled yet.
@@ -27,7 +28,7 @@ local function send()
   for place = 1, batch do
     payloads[place] = payload
   end
-  if protocol == "native" then
+  if protocol ~= "sqs" then
     return native("jobs", array('{"payload":"%s"}', payloads))
   elseif batch == 1 then
     return sqs("SendMessage", '"MessageBody":"' .. payload .. '"')
@@ -39,6 +40,8 @@ local function drain()
   local done = table.remove(unsettled)
   if protocol == "native" then
     return native("claim", '{"max":' .. batch .. ',"complete":' .. array('{"lease":"%s"}', done or {}) .. "}")
+  elseif protocol == "apart" then
+    return native("claim", done and '{"max":0,"complete":' .. array('{"lease":"%s"}', done) .. "}" or '{"max":' .. batch .. "}")
   elseif not done then
     return sqs("ReceiveMessage", '"MaxNumberOfMessages":' .. batch)
   elseif batch == 1 then
@@ -49,7 +52,7 @@ end
 
 local function collect(_, _, body)
   local held = {}
-  for handle in body:gmatch(protocol == "native" and '"lease":"([^"]+)"' or '"ReceiptHandle":"([^"]+)"') do
+  for handle in body:gmatch(protocol ~= "sqs" and '"lease":"([^"]+)"' or '"ReceiptHandle":"([^"]+)"') do
     held[#held + 1] = handle
   end
   unsettled[#unsettled + 1] = held[1] and held

@@ -3,7 +3,8 @@
 
     benches/sqs.py target/release/workmesh
 
-The target: from send to delete, SQS reaches 70% of the native rate for the same size of batch.
+The target: from send to delete, SQS reaches 70% of the native rate for the same size of batch. A native worker
+completes and claims in one request. The last columns compare with one that, as SQS must, takes two.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 from harness import call, server
 
 TARGET = 0.7
-PROTOCOLS = ["native", "sqs"]
+PROTOCOLS = ["native", "apart", "sqs"]
 
 
 def rate(url: str, protocol: str, phase: str, queue: str, batch: int, args: argparse.Namespace) -> float:
@@ -47,7 +48,7 @@ def main() -> None:
     args = parser.parse_args()
 
     is_met = True
-    print(f"{'batch':>5}  {'':18} {'native':>8} {'SQS':>8}  share")
+    print(f"{'batch':>5}  {'':18} {'SQS':>8} {'native':>8}  share {'in two':>8}  share")
     for batch in [1, 10]:
         with tempfile.TemporaryDirectory() as home, server(args.binary, home, "") as url:
             rounds = [
@@ -58,8 +59,9 @@ def main() -> None:
         for of_protocol in zip(*rounds, strict=True):
             send, drain = map(statistics.median, zip(*of_protocol, strict=True))
             rates.append([send, drain, 1 / (1 / send + 1 / drain)])
-        for name, native, sqs in zip(["send", "receive and delete", "both"], *rates, strict=True):
-            print(f"{batch:5}  {name:18} {native:8,.0f} {sqs:8,.0f}  {sqs / native:5.0%}")
+        for name, native, apart, sqs in zip(["send", "receive and delete", "both"], *rates, strict=True):
+            shares = "".join(f" {other:8,.0f}  {sqs / other:5.0%}" for other in (native, apart))
+            print(f"{batch:5}  {name:18} {sqs:8,.0f}{shares}")
         is_met &= sqs / native >= TARGET
     sys.exit(0 if is_met else f"the target of {TARGET:.0%} is missed")
 
