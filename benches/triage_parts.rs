@@ -159,8 +159,7 @@ async fn readers(files: &[&PathBuf]) -> Result<()> {
 
     let command = CommandLine::new("exiftool").args(exiftool::ARGUMENTS);
     let mut open = Persistent::new(command, Framing::UntilLine(exiftool::READY), limits);
-    each("exiftool, kept open", files, 3, async |path| Ok(open.call(exiftool::request(path).as_bytes()).await?))
-        .await?;
+    each("exiftool, kept open", files, 3, async |path| Ok(open.call(&exiftool::request(path)).await?)).await?;
     let run = |files: &[&PathBuf]| anyhow::Ok(Command::new("exiftool").args(["-json", "-n"]).args(files).output()?);
     row("exiftool, one batched run", files.len(), 1, async || {
         let began = Instant::now();

@@ -53,7 +53,7 @@ impl Describer {
         let reading: Result<Reading, String> = serde_json::from_slice(&reply.body).map_err(io::Error::from)?;
         let Reading { mut metadata, complete } = reading.map_err(Fault::Attempt)?;
         if self.all_tags || !complete {
-            match self.exiftool.call(exiftool::request(path).as_bytes()).await {
+            match self.exiftool.call(&exiftool::request(path)).await {
                 Ok(reply) => exiftool::merge(&reply.body, &mut metadata),
                 // What the native reader found still stands.
                 Err(error) => metadata.warning = Some(format!("exiftool: {error}")),

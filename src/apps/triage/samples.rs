@@ -3,7 +3,7 @@
 use std::io::{Cursor, Write};
 use std::time::{Duration, Instant};
 
-use exif::{Field, In, Tag, Value};
+use exif::{Context, Field, In, Tag, Value};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tempfile::NamedTempFile;
@@ -23,7 +23,7 @@ pub fn seeded(cases: u32) -> ProptestConfig {
 }
 
 pub fn all() -> Vec<Vec<u8>> {
-    vec![jpeg(), mp4(), pdf("Report"), docx("Title", "Author"), xls("Budget")]
+    vec![jpeg(), cr3(), psd(), mp4(), pdf("Report"), docx("Title", "Author"), xls("Budget")]
 }
 
 /// One of the samples with some bytes overwritten.
@@ -34,7 +34,8 @@ pub fn damaged() -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-pub fn jpeg() -> Vec<u8> {
+/// With `flat`, every tag is in the first directory.
+fn exif(flat: bool) -> Vec<u8> {
     let text = |text: &str| Value::Ascii(vec![text.into()]);
     let angle = |degrees, minutes| Value::Rational(vec![(degrees, 1).into(), (minutes, 1).into(), (0, 1).into()]);
     let fields = [
@@ -45,14 +46,55 @@ pub fn jpeg() -> Vec<u8> {
         (Tag::GPSLongitude, angle(151, 15)),
         (Tag::GPSLongitudeRef, text("E")),
     ]
-    .map(|(tag, value)| Field { tag, ifd_num: In::PRIMARY, value });
+    .map(|(tag, value)| Field {
+        tag: if flat { Tag(Context::Tiff, tag.number()) } else { tag },
+        ifd_num: In::PRIMARY,
+        value,
+    });
     let (mut writer, mut tiff) = (exif::experimental::Writer::new(), Cursor::new(Vec::new()));
     fields.iter().for_each(|field| writer.push_field(field));
     writer.write(&mut tiff, false).unwrap();
+    tiff.into_inner()
+}
+
+/// A preview first, and then sub-directories with another preview and, at `main_at`, the main image.
+pub fn raw(main_at: usize) -> Vec<u8> {
+    let directory = |kind, width, height, more: &[[u32; 3]]| {
+        let long = |tag: u32, value| [tag | 4 << 16, 1, value];
+        let entries = [&[long(254, kind), long(256, width), long(257, height)], more].concat();
+        let words = entries.as_flattened().iter().chain(&[0]).flat_map(|word| word.to_le_bytes());
+        Vec::from_iter([entries.len() as u8, 0].into_iter().chain(words))
+    };
+    let mut bytes = vec![0; main_at];
+    for (at, part) in [
+        (0, b"II*\0\x08\0\0\0".to_vec()),
+        (8, directory(1, 160, 120, &[[271 | 2 << 16, 5, 100], [330 | 4 << 16, 2, 110]])),
+        (100, b"Acme".to_vec()),
+        (110, [120, main_at as u32].map(u32::to_le_bytes).concat()),
+        (120, directory(1, 1600, 1200, &[])),
+    ] {
+        bytes[at..at + part.len()].copy_from_slice(&part);
+    }
+    [bytes, directory(0, 6000, 4000, &[])].concat()
+}
+
+pub fn cr3() -> Vec<u8> {
+    let canon = 0x85c0b687_820f_11e0_8111_f4ce462b6a48_u128.to_be_bytes();
+    let parts = boxed(b"uuid", &[&canon, &boxed(b"CMT2", &[&exif(true)]), &boxed(b"CMT4", &[&exif(true)])]);
+    [boxed(b"ftyp", &[b"crx \0\0\0\x01crx isom"]), boxed(b"moov", &[&parts])].concat()
+}
+
+pub fn psd() -> Vec<u8> {
+    let header = b"8BPS\0\x01\0\0\0\0\0\0\0\x03\0\0\0\x20\0\0\0\x40\0\x08\0\x03\0\0\0\0";
+    let sized = |body: &[u8]| [&(body.len() as u32).to_be_bytes(), body].concat();
+    [header.to_vec(), sized(&[b"8BIM\x04\x22\0\0".to_vec(), sized(&exif(false))].concat())].concat()
+}
+
+pub fn jpeg() -> Vec<u8> {
     let xmp = b"http://ns.adobe.com/xap/1.0/\0<rdf:RDF><rdf:Description><dc:title><rdf:Alt>\
                 <rdf:li>Salt &amp; sand</rdf:li></rdf:Alt></dc:title></rdf:Description></rdf:RDF>";
     let segment = |marker, body: &[u8]| [&[0xff, marker], &(body.len() as u16 + 2).to_be_bytes(), body].concat();
-    let exif = segment(0xe1, &[b"Exif\0\0", tiff.get_ref().as_slice()].concat());
+    let exif = segment(0xe1, &[b"Exif\0\0", exif(false).as_slice()].concat());
     [vec![0xff, 0xd8], exif, segment(0xe1, xmp), segment(0xc0, b"\x08\x01\xe0\x02\x80\x01\x01\x11\0")].concat()
 }
 
@@ -61,10 +103,11 @@ pub fn wav() -> Vec<u8> {
     [b"RIFF\xc4\x0f\0\0WAVE".as_slice(), format, b"data\xa0\x0f\0\0", &[128; 4000]].concat()
 }
 
+fn boxed(kind: &[u8; 4], parts: &[&[u8]]) -> Vec<u8> {
+    [&(parts.concat().len() as u32 + 8).to_be_bytes(), kind, parts.concat().as_slice()].concat()
+}
+
 pub fn mp4() -> Vec<u8> {
-    let boxed = |kind: &[u8; 4], parts: &[&[u8]]| {
-        [&(parts.concat().len() as u32 + 8).to_be_bytes(), kind, parts.concat().as_slice()].concat()
-    };
     let header = boxed(b"mvhd", &[&[0; 12], &1000u32.to_be_bytes(), &2500u32.to_be_bytes()]);
     let media = boxed(b"mdia", &[&boxed(b"hdlr", &[&[0; 8], b"vide"])]);
     let track = boxed(b"trak", &[&boxed(b"tkhd", &[&[0; 76], b"\x01\x40\0\0\0\xf0\0\0"]), &media]);

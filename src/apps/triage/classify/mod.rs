@@ -64,10 +64,12 @@ pub fn classify<'r>(file: &File, size: u64, rules: &'r [Rule]) -> io::Result<Cla
     Ok(refine::mime(format, &window).map_or(Class::Unknown, Class::Known))
 }
 
-/// Whether files of this type can have anything for `metadata` to report. Archives and programs do not.
+/// Whether files of this type can have any of the fields that `metadata` reports.
 pub fn carries_metadata(mime: &str) -> bool {
+    use Kind::{Archive, Compressed, Database, Disk, Executable, Font, Package, Rom};
     !FileFormat::from_media_type(mime).iter().any(|format| {
-        matches!(format.kind(), Kind::Archive | Kind::Compressed | Kind::Database | Kind::Disk | Kind::Package)
+        matches!(format.kind(), Archive | Compressed | Database | Disk | Executable | Font | Package | Rom)
+            || matches!(format, FileFormat::IccProfile | FileFormat::MusicalInstrumentDigitalInterface)
     })
 }
 
@@ -112,6 +114,14 @@ mod tests {
         assert_eq!(mime_of(&tagged(b"\0\0\0\xff\xfb\x90\0")), "audio/mpeg");
         assert_eq!(mime_of(&tagged(b"\xff\xf1\x50\x80")), "audio/aac");
         assert_eq!(mime_of(&tagged(b"fLaC\0\0")), "audio/flac");
+    }
+
+    #[test]
+    fn a_raw_photo_is_named_for_its_maker() {
+        let start = b"II*\0\x08\0\0\0\x12\0\xfe\0\x04\0\x01\0\0\0\x01\0\0\0".as_slice();
+        assert_eq!(mime_of(&[start, b"SONY"].concat()), "image/x-sony-arw");
+        assert_eq!(mime_of(&[start, b"NIKON CORPORATION"].concat()), "image/x-nikon-nef");
+        assert_eq!(mime_of(&[start, b"\x12\xc6\x01\0\x04\0\0\0NIKON"].concat()), "image/x-adobe-dng");
     }
 
     #[test]

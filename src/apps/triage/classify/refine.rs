@@ -94,7 +94,7 @@ pub fn mime(format: FileFormat, window: &Window) -> Option<Cow<'static, str>> {
         F::HighEfficiencyImageFileFormat => by_compatible_brand(head).filter(|mime| mime.starts_with("image/")),
         F::OggMultiplexedMedia | F::OggVorbis => ogg_streams(head),
         F::ExtensibleBinaryMetaLanguage => memchr::memmem::find(head, b"matroska").map(|_| "video/matroska"),
-        F::TagImageFileFormat => is_dng(head).then_some("image/x-adobe-dng"),
+        F::TagImageFileFormat | F::SonyAlphaRaw | F::NikonElectronicFile => camera_raw(head),
         F::EncapsulatedPostscript => Some("application/postscript"),
         _ => None,
     };
@@ -180,6 +180,14 @@ fn by_compatible_brand(head: &[u8]) -> Option<&'static str> {
 fn ogg_streams(head: &[u8]) -> Option<&'static str> {
     let codecs = [(&b"\x80theora"[..], "video/ogg"), (b"\x01vorbis", "audio/ogg"), (b"OpusHead", "audio/ogg")];
     codecs.into_iter().find_map(|(codec, mime)| memchr::memmem::find(head, codec).map(|_| mime))
+}
+
+/// Raw files are TIFFs whose first image is a preview, which is all that the library's signature for Sony says.
+fn camera_raw(head: &[u8]) -> Option<&'static str> {
+    let is_preview =
+        matches!(head.get(10..22)?, b"\xfe\0\x04\0\x01\0\0\0\x01\0\0\0" | b"\0\xfe\0\x04\0\0\0\x01\0\0\0\x01");
+    let is_nikon = is_preview && memchr::memmem::find(head, b"NIKON").is_some();
+    if is_dng(head) { Some("image/x-adobe-dng") } else { is_nikon.then_some("image/x-nikon-nef") }
 }
 
 /// Looks for the DNGVersion entry: its tag, the type BYTE and a count of four, in either byte order.

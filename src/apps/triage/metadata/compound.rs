@@ -1,12 +1,12 @@
 //! Office documents from before 2007: compound files with a property set, as [MS-OLEPS] describes it.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 
 use encoding_rs::Encoding;
 
+use super::LARGEST_IN_MEMORY;
 use super::fields::{Metadata, Text};
-use super::in_memory;
 
 const SUMMARY: &str = "\u{5}SummaryInformation";
 const CODE_PAGE: usize = 1;
@@ -19,9 +19,8 @@ pub fn read(file: &mut File, into: &mut Metadata) -> anyhow::Result<()> {
     if !compound.is_stream(SUMMARY) {
         return Ok(());
     }
-    let stream = compound.open_stream(SUMMARY)?;
-    let size = stream.len();
-    let summary = in_memory(stream, size)?;
+    let mut summary = Vec::new();
+    compound.open_stream(SUMMARY)?.take(LARGEST_IN_MEMORY).read_to_end(&mut summary)?;
     let set = number(&summary, 44).and_then(|start| summary.get(start..)).unwrap_or_default();
     let encoding = property(set, CODE_PAGE).and_then(|value| number(value, 4)).and_then(|page| code_page(page as u16));
     for (id, field) in [(TITLE, Text::Title), (AUTHOR, Text::Author)] {

@@ -1,5 +1,6 @@
 //! Talking to `exiftool -stay_open`, and reading its tags as our fields.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde_json::{Map, Value};
@@ -31,8 +32,8 @@ const INCIDENTAL: [&str; 8] = [
 
 /// The request for one file, an argument a line. `path` is absolute and in the spool, so it cannot be read as an
 /// option and holds no line break.
-pub fn request(path: &Path) -> String {
-    format!("-json\n-n\n-api\nLargeFileSupport=1\n{}\n-execute\n", path.display())
+pub fn request(path: &Path) -> Vec<u8> {
+    [b"-json\n-n\n-api\nLargeFileSupport=1\n", path.as_os_str().as_bytes(), b"\n-execute\n"].concat()
 }
 
 /// Adds the tags in a reply to what the native readers found.

@@ -1,30 +1,30 @@
-//! MP4, QuickTime, 3GP and HEIF, which are all trees of boxes. No library gives their titles and their sizes both.
+//! MP4, QuickTime, 3GP, HEIF and CR3, which are trees of boxes. No library gives their titles and their sizes both.
 
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use anyhow::ensure;
 
 use super::fields::{Metadata, Text};
-use super::{in_memory, xml};
+use super::{in_memory, tiff, xml};
+
+const CANON_BOX: u128 = 0x85c0b687_820f_11e0_8111_f4ce462b6a48;
+const XMP_BOX: u128 = 0xbe7acfcb_97a9_42e8_9c71_999491e3afac;
 
 /// Reads the boxes that describe the file, and steps over the media, however large.
 pub fn read(file: &mut File, into: &mut Metadata) -> anyhow::Result<()> {
     let (end, mut at, mut described) = (file.metadata()?.len(), 0, false);
-    let mut header = [0; 16];
+    let mut header = [0; 32];
     while file.read_at(&mut header, at)? >= 8 {
         let Some((kind, start, size)) = parse_header(&header, end - at) else { break };
-        if let b"moov" | b"meta" = kind {
-            file.seek(SeekFrom::Start(at + start as u64))?;
-            let body = in_memory(&*file, size - start as u64)?;
-            if kind == b"moov" {
-                read_movie(&body, into)
-            } else {
-                read_primary_image(&body, into)
-            };
-            described = true;
+        let body = || in_memory(file, at + start as u64, size - start as u64);
+        match kind {
+            b"moov" => drop(read_movie(&body()?, into)),
+            b"meta" => drop(read_primary_image(&body()?, into)),
+            b"uuid" if header[start..].starts_with(&XMP_BOX.to_be_bytes()) => xml::read_xmp(&body()?, into),
+            _ => {}
         }
+        described |= matches!(kind, b"moov" | b"meta");
         at += size;
     }
     ensure!(described, "the header is missing or cut short");
@@ -65,10 +65,19 @@ fn read_movie(movie: &[u8], into: &mut Metadata) -> Option<()> {
             b"trak" => read_track_size(body, into),
             b"meta" => read_items(body, into),
             b"udta" => read_user_data(body, into),
+            b"uuid" => read_canon_exif(body, into),
             _ => None,
         };
     }
     Some(())
+}
+
+/// Each directory of the EXIF is a TIFF of its own here.
+fn read_canon_exif(extension: &[u8], into: &mut Metadata) -> Option<()> {
+    let parts = extension.strip_prefix(&CANON_BOX.to_be_bytes())?;
+    let directory = |kind| tiff::parse(child(parts, kind)?.to_vec()).ok();
+    [b"CMT1", b"CMT2"].into_iter().filter_map(directory).for_each(|exif| tiff::read_exif(&exif, into));
+    directory(b"CMT4").map(|gps| tiff::read_position(&gps, exif::Context::Tiff, into))
 }
 
 fn read_duration(header: &[u8], into: &mut Metadata) -> Option<()> {

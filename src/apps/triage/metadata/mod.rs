@@ -9,10 +9,12 @@ mod iso_media;
 mod matroska;
 mod package;
 mod pdf;
+mod tiff;
 mod xml;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::ensure;
@@ -41,10 +43,13 @@ pub fn read(path: &Path) -> io::Result<Reading> {
     let mut metadata = Metadata::default();
     let complete = match reader(mime) {
         None => !carries_metadata(mime),
-        Some(reader) => {
-            metadata.warning = reader(&mut file, &mut metadata).err().map(|error| format!("{error:#}"));
-            metadata.warning.is_none() && !metadata.in_maker_notes
-        }
+        Some(reader) => match reader(&mut file, &mut metadata) {
+            Ok(()) => !metadata.in_maker_notes,
+            Err(error) => {
+                metadata.warning = Some(format!("{error:#}"));
+                false
+            }
+        },
     };
     Ok(Reading { metadata, complete })
 }
@@ -52,7 +57,9 @@ pub fn read(path: &Path) -> io::Result<Reading> {
 fn reader(mime: &str) -> Option<Reader> {
     Some(match mime.split_once('/')? {
         ("image", "jpeg" | "png" | "apng" | "gif" | "webp" | "bmp" | "vnd.microsoft.icon") => image::read,
-        ("image", "tiff") => image::read_tiff,
+        ("image", "vnd.adobe.photoshop") => image::read,
+        ("image", "tiff" | "x-adobe-dng" | "x-canon-cr2" | "x-nikon-nef" | "x-sony-arw") => tiff::read,
+        ("image", "x-canon-cr3") => iso_media::read,
         ("image", "heic" | "heif" | "avif" | "heic-sequence" | "heif-sequence" | "avif-sequence") => image::read_heif,
         ("audio", "mp4" | "x-m4a") | ("video", "mp4" | "quicktime" | "x-m4v" | "3gpp" | "3gpp2") => iso_media::read,
         ("audio" | "video", "matroska" | "webm") => matroska::read,
@@ -67,11 +74,11 @@ fn reader(mime: &str) -> Option<Reader> {
     })
 }
 
-/// All of `source`, unless that is too much to hold.
-fn in_memory(source: impl Read, size: u64) -> anyhow::Result<Vec<u8>> {
+/// A part of `file`, unless that is too much to hold.
+fn in_memory(file: &File, start: u64, size: u64) -> anyhow::Result<Vec<u8>> {
     ensure!(size <= LARGEST_IN_MEMORY, "too large to read in memory");
-    let mut bytes = Vec::with_capacity(size as usize);
-    source.take(size).read_to_end(&mut bytes)?;
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, start)?;
     Ok(bytes)
 }
 
@@ -93,6 +100,31 @@ mod tests {
         let expected = json!({"width": 640, "height": 480, "make": "Acme", "taken_at": "2024-05-17T09:30:00",
             "latitude": -33.5, "longitude": 151.25, "title": "Salt & sand"});
         assert_eq!(read_bytes(&samples::jpeg()), expected);
+    }
+
+    #[test]
+    fn a_raw_photo_gives_the_size_of_its_main_image_and_not_of_a_preview() {
+        let expected = json!({"width": 6000, "height": 4000, "make": "Acme"});
+        for main_at in [200, 2 << 20] {
+            assert_eq!(read_bytes(&samples::raw(main_at)), expected);
+        }
+        assert_eq!(read_bytes(&samples::raw(200)[..190]), json!({"make": "Acme", "warning": "the file is cut short"}));
+    }
+
+    #[test]
+    fn exif_is_found_where_canon_and_photoshop_keep_it() {
+        let photo = json!({"make": "Acme", "taken_at": "2024-05-17T09:30:00", "latitude": -33.5, "longitude": 151.25});
+        assert_eq!(read_bytes(&samples::cr3()), photo);
+        let mut found = read_bytes(&samples::psd());
+        let size = ["width", "height"].map(|side| found.as_object_mut().unwrap().remove(side).unwrap());
+        assert_eq!((found, json!(size)), (photo, json!([64, 32])));
+    }
+
+    #[test]
+    fn exiftool_is_asked_only_about_kinds_that_can_have_our_fields() {
+        let is_asked = |bytes: &[u8]| !read(file_of(bytes).path()).unwrap().complete;
+        assert!(is_asked(b"{\\rtf1 hello}") && is_asked(b"\x01ACME\0"));
+        assert!(!is_asked(b"wOF2\0\x01\0\0") && !is_asked(b"\x1f\x8b\x08\0") && !is_asked(b"MThd\0\0\0\x06"));
     }
 
     #[test]

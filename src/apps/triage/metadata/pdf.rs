@@ -8,7 +8,7 @@ use super::fields::{Metadata, Text};
 use super::{in_memory, xml};
 
 pub fn read(file: &mut File, into: &mut Metadata) -> anyhow::Result<()> {
-    let bytes = in_memory(&*file, file.metadata()?.len())?;
+    let bytes = in_memory(file, 0, file.metadata()?.len())?;
     let info = Document::load_metadata_mem(&bytes)?;
     into.set_pages(info.page_count);
     into.set_text(Text::Title, &info.title.unwrap_or_default());
