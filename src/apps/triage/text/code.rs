@@ -55,12 +55,15 @@ const LANGUAGES: &[Language] = &[
         r#"^['"]use strict['"]"#, r"\) => \{$", r" [=!]== ", r"\b(document|window)\.\w+[(.]",
     ] },
     Language { name: "TypeScript", mime: "text/x-typescript", interpreters: &[], signs: &[
-        r"^(export |declare )+(interface|type|enum|namespace) \w+", r"\w\??: (string|number|boolean|any)\b[,;) \[]",
-        r"\): (void|string|number|boolean|Promise<.*>)( \{|;)", r#"^import .* from ['"]"#, r"^interface \w+ \{",
+        r"^(export |declare )+(interface|type|enum|namespace) \w+|^(export )?declare (function|class|const) \w+", r"\w\??: (string|number|boolean|any)\b[,;) \[]",
+        r"\): (void|string|number|boolean|[A-Z]\w*<.*>)( \{|;)", r#"^import .* from ['"]"#, r"^interface \w+ \{",
         r"^\s*(export )?(const|var) [\w{][\w{}, ]* = ", r"\bconsole\.(log|error)\(",
+        r"^(export )?(default )?(async )?function \w+(<.*>)?\((\w+\??: |\): )", r"\b(const|let) \w+: (string|number|boolean)\b",
+        r"^(export )?type \w+(<.*>)? = .*[;{|]$", r"^(import|export) type [{\w]", r"^\s+(readonly )?\w+\??: \w+(\[\]|<.*>)?;$",
+        r"^export (abstract |default )?(class|function|const) \w+(<|: |.* implements |\(.*\): )",
     ] },
     Language { name: "Ruby", mime: "text/x-ruby", interpreters: &["ruby"], signs: &[
-        r#"^require(_relative)? ['"]"#, r"^\s*def [\w.]+[?!]?(\(.*\))?$", r"^\s*end$", r" do \|[\w, ]+\|$",
+        r#"^require(_relative)? ['"]"#, r"^\s*def [\w.]+[?!]?(\(.*\))?$", r"^\s*end$", r"^\s*(module|class) [A-Z][\w:]*( < [\w:]+)?$", r" do \|[\w, ]+\|$",
         r#"^\s*(puts ["'\w]|attr_\w+ :)"#,
     ] },
     Language { name: "Perl", mime: "text/x-perl", interpreters: &["perl"], signs: &[
@@ -71,11 +74,16 @@ const LANGUAGES: &[Language] = &[
         r"^\s*(el)?if .*; then$", r"^\s*(fi|esac)$", r"^\s*(for|while) .*; do$", r"^\s*export [A-Z_]+=", r"^set -[eux]",
     ] },
     Language { name: "Lua", mime: "text/x-lua", interpreters: &["lua", "luajit"], signs: &[
-        r"^\s*local (function )?\w+( =|\()", r"^\s*(else)?if .*[^;] then$", r"^function [\w.:]+\(.*\)$",
+        r"^\s*local \w+(, \w+)* =", r"^\s*(else)?if .*[^;] then($| .* end$)", r"^(local )?function [\w.:]+ ?\([\w, .]*\)$",
+        r"^\s*for \w+(, ?\w+)? (in \w.*\)|= .*,.*) do\b", r"^end\)?$", r#"(=|^return) require ?\(?['"][\w.-]+['"]\)?$"#, r#"['"] \.\. \w"#,
+        r"^return (\{|\w+$)", r" ~= nil\b|^--\[\[",
     ] },
     Language { name: "SQL", mime: "application/sql", interpreters: &[], signs: &[
-        r"^(?i:create (or replace |unique )?(table|index|view|function)) ", r"^\s*(INSERT INTO|DELETE FROM|ALTER TABLE) ",
-        r"^\s*SELECT\b", r"\bFROM \w+.*(;|\bWHERE\b)|^\s*WHERE ", r"\b(PRIMARY KEY|NOT NULL|(GROUP|ORDER) BY)\b",
+        r"\A(\s|--.*\n|\\.*\n|/\*.*\*/)*(?i:select|insert into|update|delete from|create|alter|drop|with|begin)\b[^;]*;$",
+        r#"^(?i:(create|alter|drop) (or replace |unique )?(table|index|view|function|schema|type|trigger|extension) (if (not )?exists |[\w."`]+( ?[(;]|$| (as|on|add|drop|alter|rename|update) )))"#,
+        r#"^\s*(?i:insert into [\w."`]+ ?(\(|values|select|$)|delete from [\w."`]+(;| where )|update [\w."`]+ set \w+ ?=)"#,
+        r"^\s*(SELECT\b|select (\*|count\(|[\w.]+, ?[\w.]+(,|$| from )))",
+        r"\bFROM \w+.*(;|\bWHERE\b)|^\s*WHERE |\bwhere [\w.]+ (=|<|>|is null)", r"\b(PRIMARY KEY|NOT NULL|(GROUP|ORDER) BY)\b|\b(primary key|not null)[,)]",
     ] },
     Language { name: "CSS", mime: "text/css", interpreters: &[], signs: &[
         r"^([.#:*][\w-]*|body|html|a|p|h\d|div)\b[\w .#:,>-]*\{", r"^@(media|font-face|keyframes)\b",

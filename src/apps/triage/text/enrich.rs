@@ -11,6 +11,8 @@ use super::{SAMPLE, Sniffed, code};
 
 /// Characters that settle a language. More only cost time.
 const LANGUAGE_SAMPLE: usize = 1000;
+/// Bytes that are counted together, so few that their counts fit in one.
+const PIECE: usize = 225;
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Enriched {
@@ -32,13 +34,43 @@ pub fn enrich(file: &File, name: &str, sniffed: &Sniffed, deadline: Instant) -> 
     }
     let mut previous = '\n';
     sniffed.encoding.decode(file, deadline, |text| {
-        for c in text.chars() {
-            enriched.lines += u64::from(previous == '\n' || previous == '\r' && c != '\n');
-            enriched.words += u64::from(previous.is_whitespace() && !c.is_whitespace());
-            previous = c;
-        }
+        enriched.count(previous, text);
+        previous = text.chars().next_back().unwrap_or(previous);
     })?;
     Ok(enriched)
+}
+
+impl Enriched {
+    /// Counts the lines and words that begin in `text`, which follows the character `previous`.
+    fn count(&mut self, mut previous: char, mut text: &str) {
+        while !text.is_empty() {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE));
+            let (lines, words) = if piece.is_ascii() {
+                let (bytes, first) = (piece.as_bytes(), char::from(piece.as_bytes()[0]));
+                let pairs = bytes.iter().zip(&bytes[1..]).map(|(&one, &next)| (one.into(), next.into()));
+                pairs.fold(beginnings((0, 0), (previous, first)), beginnings)
+            } else {
+                [previous].into_iter().chain(piece.chars()).zip(piece.chars()).fold((0, 0), beginnings)
+            };
+            (self.lines, self.words) = (self.lines + u64::from(lines), self.words + u64::from(words));
+            (previous, text) = (piece.chars().next_back().unwrap_or(previous), rest);
+        }
+    }
+}
+
+/// Adds the line and the word that begin at `next`, if they do. It has no branch for ASCII, so that the compiler does
+/// many bytes at a time.
+#[inline(always)]
+fn beginnings((lines, words): (u8, u8), (previous, next): (char, char)) -> (u8, u8) {
+    let is_space = |c: char| {
+        (c == ' ')
+            | ('\t'..='\r').contains(&c)
+            | (c > '\u{ff}' && c.is_whitespace())
+            | (c == '\u{85}')
+            | (c == '\u{a0}')
+    };
+    let line = (previous == '\n') | (previous == '\r') & (next != '\n');
+    (lines + u8::from(line), words + u8::from(is_space(previous) & !is_space(next)))
 }
 
 /// The name knows more languages than the content shows, but it is believed only of a text that reads as code.
@@ -99,6 +131,14 @@ mod tests {
             let expected = Enriched { language: Some("eng"), programming_language: None, lines: 3, words: 27 };
             assert_eq!(enriched("a.txt", &bytes), expected);
         }
+    }
+
+    #[test]
+    fn a_long_text_is_counted_exactly_wherever_its_pieces_end() {
+        let text =
+            ["plain words\r\n".repeat(40), "\n".repeat(600), "ça\u{a0}va\u{3000}bien\n".into()].concat().repeat(200);
+        let Enriched { lines, words, .. } = enriched("a.txt", text.as_bytes());
+        assert_eq!((lines as usize, words as usize), (text.lines().count(), text.split_whitespace().count()));
     }
 
     #[test]

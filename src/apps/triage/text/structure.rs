@@ -42,8 +42,9 @@ pub fn mime(sample: &str, whole: bool) -> &'static str {
         .or_else(|| json(text, whole))
         .or_else(|| toml(lines, whole))
         .or_else(|| code::recognise(lines).map(|language| language.mime))
-        .or_else(|| table(lines))
         .or_else(|| is_yaml(lines).then_some("application/yaml"))
+        .or_else(|| table(lines))
+        .or_else(|| bare_toml(lines))
         .unwrap_or("text/plain")
 }
 
@@ -95,7 +96,6 @@ fn is_loose_json(text: &str) -> bool {
     key.is_some_and(|(_, rest)| rest.trim_start().starts_with(':')) && text.trim_end().ends_with('}')
 }
 
-/// Assignments alone could be most languages, so a table header must be among them.
 fn toml(lines: &str, whole: bool) -> Option<&'static str> {
     if !lines.lines().any(|line| line.starts_with('[')) || !lines.contains('=') {
         return None;
@@ -105,12 +105,20 @@ fn toml(lines: &str, whole: bool) -> Option<&'static str> {
     tables.parse::<toml::Table>().is_ok().then_some("application/toml")
 }
 
+/// Assignments without a table header could be most languages, so this is the last guess. A shell allows no spaces.
+fn bare_toml(lines: &str) -> Option<&'static str> {
+    let has_settings = lines.contains(" = ") && lines.parse::<toml::Table>().is_ok_and(|table| table.len() >= 2);
+    has_settings.then_some("application/toml")
+}
+
 /// Rows of equally many short cells. A title line or two may stand above them.
 fn table(lines: &str) -> Option<&'static str> {
     // Receivers' logs are comma-separated, but each line is a sentence with its own checksum.
     if lines.starts_with('$') && lines.lines().next().is_some_and(|line| line.contains('*')) {
         return None;
     }
+    // Building a reader costs more than all else that is done to a short text.
+    lines.trim_end().contains('\n').then_some(())?;
     let is_table = |delimiter: u8| {
         let mut reader = csv::ReaderBuilder::new();
         let reader = reader.delimiter(delimiter).has_headers(false).flexible(true).from_reader(lines.as_bytes());
@@ -135,15 +143,18 @@ fn table(lines: &str) -> Option<&'static str> {
         .find_map(|(delimiter, mime)| (lines.as_bytes().contains(&delimiter) && is_table(delimiter)).then_some(mime))
 }
 
-/// Nearly any text is valid YAML, so this asks for keys on every unindented line, and for nesting or a `---`.
+/// Nearly any text is valid YAML, so this asks for keys on every unindented line, and for nesting, a `---`, or
+/// keys that begin in lower case, as those of a note or a mail do not.
 fn is_yaml(lines: &str) -> bool {
     static KEY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?-u)^(- )?["']?[\w./$-]+["']?:( |$)"#).expect("the pattern is valid"));
     let content = || lines.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#'));
     let top = || content().filter(|line| !line.starts_with(' '));
+    let is_setting = |line: &str| line.starts_with(|c: char| c.is_ascii_lowercase()) && line.split(' ').count() <= 6;
     top().all(|line| line == "---" || line.starts_with("- ") || KEY.is_match(line))
         && content().filter(|line| KEY.is_match(line.trim_start())).count() >= 2
-        && content().any(|line| line == "---" || line.ends_with(':') || line.starts_with("- "))
+        && (content().any(|line| line == "---" || line.ends_with(':') || line.starts_with("- "))
+            || content().all(is_setting))
 }
 
 #[cfg(test)]
@@ -172,6 +183,19 @@ mod tests {
         ("#!/usr/bin/env python3\nprint(1)\n", "text/x-python"),
         ("# Sums\n\nimport os\n\ndef total(a):\n    return a\n", "text/x-python"),
         ("#include <stdio.h>\n\nint main(void) {\n  printf(\"hi\");\n}\n", "text/x-c"),
+        ("name = \"x\"\nport = 8080\n", "application/toml"),
+        ("host: localhost\nport: 8080\n", "application/yaml"),
+        ("ada: are you coming to the harbour tonight?\nbob: yes\n", "text/plain"),
+        ("SELECT 1;\n", "application/sql"),
+        ("-- Adults\nselect id, name from users where age > 17;\n", "application/sql"),
+        ("create table users (id int);\n", "application/sql"),
+        ("update users set age = 1;\n", "application/sql"),
+        ("Select one from the list;\ncreate table settings for six.\n", "text/plain"),
+        ("local function add(a, b)\n  return a + b\nend\n", "text/x-lua"),
+        ("for i = 1, 3 do\n  print(i)\nend\n", "text/x-lua"),
+        ("function add(a: number, b: number) {\n  return a + b;\n}\n", "text/x-typescript"),
+        ("export type Id = string | number;\n", "text/x-typescript"),
+        ("const total: number = 3;\n", "text/x-typescript"),
         ("use std::io;\n\nfn main() {\n    let mut a = 1;\n}\n", "text/x-rust"),
     ];
 
