@@ -98,7 +98,9 @@ impl SpawnError {
     pub(super) fn new(program: &OsStr, cause: io::Error) -> Self {
         let program = program.to_string_lossy().into_owned();
         let reason = match cause.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::ENOENT | Errno::ENOTDIR) => "it is not installed, or the interpreter on its #! line is not",
+            Some(Errno::ENOENT | Errno::ENOTDIR) => {
+                "it is not installed, or its #! line names a missing interpreter or ends in a Windows line break"
+            }
             Some(Errno::EACCES) => "it is not executable",
             Some(Errno::ENOEXEC) => "it is not a program, and has no #! line",
             Some(Errno::E2BIG) => return Self::ArgumentsTooLong { program },
