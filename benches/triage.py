@@ -9,6 +9,7 @@ exiftool's values matched, and under 50 MB of memory added by an upload. The lab
 """
 
 import argparse
+import contextlib
 import json
 import math
 import re
@@ -61,10 +62,17 @@ def score(results: dict[str, Any], folder: Path, labels: Path) -> None:
         print(f"{name}: {sum(marks)} of {len(marks)} ({statistics.mean(marks):.1%})")
 
 
+def server_status(home: str) -> Path:
+    """The status file of the process whose command line names `serve` and a config in `home`."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"serve\0--config\0{home}/".encode() in (process / "cmdline").read_bytes():
+                return process / "status"
+    raise LookupError("the server has gone")
+
+
 def upload(url: str, home: str, gigabytes: int) -> None:
-    """Finds the server's process as the one whose command line names its config and `serve`."""
-    processes = (path.parent for path in Path("/proc").glob("[0-9]*/cmdline") if path.exists())
-    status = next(path for path in processes if f"serve\0--config\0{home}" in (path / "cmdline").read_text()) / "status"
+    status = server_status(home)
     resident = []
 
     def pieces() -> Any:
