@@ -1,4 +1,4 @@
--- Pipelines with files: which directory is theirs, and every file that they have taken.
+-- Pipelines with files: which directory is theirs, and the files that they have taken.
 
 create table workmesh.pipelines (
     name text collate "C" primary key,
@@ -14,10 +14,13 @@ create table workmesh.files (
     size bigint not null,
     sha256 text collate "C" not null,
     source text not null,
+    seen_at timestamptz not null default now(),
     primary key (pipeline, name)
 );
 
-create index files_by_content on workmesh.files (pipeline, sha256, job_id);
+-- As with `jobs_in_order`, the predicates keep a lookup by name off these.
+create index files_by_content on workmesh.files (pipeline, sha256, job_id) where sha256 is not null;
+create index files_by_age on workmesh.files (pipeline, seen_at) where seen_at is not null;
 
 -- Binds a pipeline to the first directory that asks, and returns the one that it is bound to.
 create function workmesh.bind_pipeline(p_name text, p_dir_id text, p_dir text) returns workmesh.pipelines
@@ -50,6 +53,39 @@ begin
         select file.job_id, (select state::text from workmesh.all_jobs where id = file.job_id limit 1)
         from unnest(p_names) as wanted (name) left join lateral (
             select job_id from workmesh.files where pipeline = p_pipeline and name = wanted.name limit 1) as file on true;
+end $$;
+
+-- As `find_files`, for files that are offered again. So that a daily run does not rewrite every row, `seen_at` may
+-- lag by a tenth of `p_remember_for`, which `forget_files` adds.
+create function workmesh.recognize_files(p_pipeline text, p_names text[], p_remember_for float8)
+returns table (job bigint, job_state text) language plpgsql as $$
+begin
+    update workmesh.files set seen_at = now() where ctid = any (array(
+        select file.ctid from unnest(p_names) as offered (name), lateral (
+            -- `coalesce` keeps the planner off `files_by_age`.
+            select ctid from workmesh.files
+            where pipeline = p_pipeline and name = offered.name
+                and coalesce(seen_at + workmesh.seconds(p_remember_for / 10) < now(), false)
+            for no key update skip locked) as file));
+    return query select * from workmesh.find_files(p_pipeline, p_names);
+end $$;
+
+-- Looks at up to `p_limit` files that have not been offered for `p_remember_for`, and forgets them. One whose job is
+-- still kept counts as seen: its row is what ties it to its file.
+create function workmesh.forget_files(p_pipeline text, p_remember_for float8, p_limit int, out looked_at bigint)
+language plpgsql as $$
+declare
+    v_kept tid[];
+    v_gone tid[];
+begin
+    select count(*), array_agg(place) filter (where is_kept), array_agg(place) filter (where is_kept is null)
+    into looked_at, v_kept, v_gone from (
+        select ctid as place, (select true from workmesh.all_jobs where id = job_id limit 1) as is_kept
+        from workmesh.files
+        where pipeline = p_pipeline and seen_at < now() - workmesh.seconds(p_remember_for * 1.1)
+        order by seen_at limit p_limit for update skip locked) as old;
+    update workmesh.files set seen_at = now() where ctid = any (v_kept);
+    delete from workmesh.files where ctid = any (v_gone);
 end $$;
 
 -- Gives each file a job, unless it has one, and returns them in order. The arrays run in parallel.
@@ -89,4 +125,4 @@ language sql stable as $$
         group by sha256 having count(*) > 1 order by sha256 limit p_limit) as equal
 $$;
 
-call workmesh.pin_plans('find_files', 'take_files');
+call workmesh.pin_plans('take_over', 'find_files', 'recognize_files', 'forget_files', 'take_files', 'equal_files');

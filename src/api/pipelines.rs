@@ -24,7 +24,7 @@ pub struct Upload {
     pub folder: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modified_at: Option<Timestamp>,
-    /// A pipeline takes one file per key and name, ever. A repeat returns the first one's job.
+    /// A pipeline takes one file per key and name, within its `remember_for`. A repeat returns the first one's job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }
@@ -142,7 +142,7 @@ pub struct StageStats {
     pub busy_ns: u64,
     /// Time spent waiting for room in the next mailbox, summed over the workers.
     pub blocked_ns: u64,
-    /// The share of the workers' time that they have spent working, from 0 to 1.
+    /// The share of the workers' time that they have spent working lately, from 0 to 1.
     pub utilization: f64,
     /// A stage, or with a slash a terminal directory.
     pub next: String,

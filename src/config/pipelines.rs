@@ -17,6 +17,8 @@ pub struct PipelineConfig {
     /// How long a file in the inbox must stay unchanged before it is taken.
     pub inbox_settle: Option<Span>,
     pub keep_paths: bool,
+    /// How long a file is known for taken, from the last time that it was offered.
+    pub remember_for: Option<Span>,
     pub max_file_size: Option<ByteSize>,
     pub max_spool_files: Option<u64>,
     /// Files are refused that would leave less than this on the disk.

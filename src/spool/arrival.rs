@@ -47,7 +47,12 @@ impl Incoming {
 
 impl Write for Incoming {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        let (before, written) = (self.0.size, self.0.write(bytes)?);
+        // So that the disk works while the rest arrives, and the last flush has little left to do.
+        if self.0.size / FLUSHED_ALONE > before / FLUSHED_ALONE {
+            flush::begin(self.0.inner.as_file());
+        }
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -135,6 +140,7 @@ impl Spool {
             Source::Found(path) => fs::rename(path, target)?,
         }
         self.files.fetch_add(i64::from(!counted), Relaxed);
+        self.untried.lock().insert(record.spool_name.clone());
         Ok(record)
     }
 }

@@ -1,5 +1,7 @@
 //! How a file leaves `spool/`. Its sidecar goes first and fixes the destination; one rename follows.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
@@ -48,18 +50,36 @@ struct Draft {
     result: Box<RawValue>,
 }
 
+/// The names given out within one batch, which are not on the disk yet.
+#[derive(Default)]
+struct Promised {
+    names: HashSet<OsString>,
+    folders: HashSet<OsString>,
+}
+
+impl Promised {
+    fn add(&mut self, place: &Place) {
+        self.names.extend([place.file.clone().into(), place.sidecar.clone().into()]);
+        self.folders.insert(place.folder().into());
+    }
+
+    fn clashes_with(&self, place: &Place) -> bool {
+        place.file.ancestors().chain([&*place.sidecar]).any(|path| self.names.contains(path.as_os_str()))
+    }
+}
+
 impl Spool {
     /// Moves each file to its terminal directory and returns its job's result. Only one call may run at a time,
     /// because a name that is seen to be free is not yet taken.
     pub fn file_away(&self, departures: &[Departure]) -> Vec<io::Result<Box<RawValue>>> {
-        let mut promised = Vec::new();
+        let mut promised = Promised::default();
         let drafts: Vec<_> = departures.iter().map(|departure| self.draft(departure, &mut promised)).collect();
         let flushed: Vec<_> = drafts
             .into_iter()
             .map(|draft| draft.and_then(|draft| draft.sidecar.as_file().sync_all().map(|()| draft)))
             .collect();
         let mut placed: Vec<_> = flushed.into_iter().map(|draft| draft?.place_sidecar()).collect();
-        let folders = || promised.iter().map(Place::folder);
+        let folders = || promised.folders.iter().map(Path::new);
         flush::share(flush::directories(folders()), &mut placed);
 
         let moves = departures.iter().zip(placed).map(|(departure, placed)| {
@@ -106,7 +126,7 @@ impl Spool {
         all.filter(move |(_, place)| place.belongs_to(job, record))
     }
 
-    fn draft(&self, departure: &Departure, promised: &mut Vec<Place>) -> io::Result<Draft> {
+    fn draft(&self, departure: &Departure, promised: &mut Promised) -> io::Result<Draft> {
         let &Departure { job, record, findings, error, .. } = departure;
         let place = self.choose(departure, promised)?;
         let [path, sidecar] =
@@ -116,13 +136,25 @@ impl Spool {
         sidecar.write_all((serde_json::to_string_pretty(&content)? + "\n").as_bytes())?;
         flush::begin(sidecar.as_file());
         let result = serde_json::value::to_raw_value(&content)?;
-        promised.push(place.clone());
+        promised.add(&place);
         Ok(Draft { place, sidecar, result })
     }
 
-    /// The place that an interrupted attempt fixed, or else the first free one. `promised` are those of this batch.
-    fn choose(&self, departure: &Departure, promised: &[Place]) -> io::Result<Place> {
+    /// The place that an interrupted attempt fixed, or else the first free one.
+    fn choose(&self, departure: &Departure, promised: &Promised) -> io::Result<Place> {
         let &Departure { job, record, terminal, .. } = departure;
+        let is_first_try = self.untried.lock().remove(&record.spool_name);
+        let fixed = if is_first_try { None } else { self.resume(departure)? };
+        let usable = |place: &Place| {
+            !promised.clashes_with(place) && place.is_free() && flush::create_dirs(place.folder()).is_ok()
+        };
+        fixed
+            .or_else(|| places(&self.layout, terminal, job, record).into_iter().find(usable))
+            .ok_or_else(|| io::Error::other(format!("{terminal}/ cannot be written, or has no free name for the file")))
+    }
+
+    /// Finds the sidecars that interrupted attempts left without their file, and removes those of no use now.
+    fn resume(&self, &Departure { job, record, terminal, .. }: &Departure) -> io::Result<Option<Place>> {
         let mut fixed = None;
         for (found_in, place) in self.own_places(job, record).filter(|(_, place)| !place.file.is_file()) {
             if found_in == terminal && !place.file.exists() {
@@ -131,14 +163,7 @@ impl Spool {
                 fs::remove_file(&place.sidecar)?;
             }
         }
-        let clashes = |place: &Place| {
-            let names = || promised.iter().flat_map(|other| [&other.file, &other.sidecar]);
-            names().any(|name| place.file.starts_with(name) || *name == place.sidecar)
-        };
-        let usable = |place: &Place| !clashes(place) && place.is_free() && flush::create_dirs(place.folder()).is_ok();
-        fixed
-            .or_else(|| places(&self.layout, terminal, job, record).into_iter().find(usable))
-            .ok_or_else(|| io::Error::other(format!("{terminal}/ cannot be written, or has no free name for the file")))
+        Ok(fixed)
     }
 }
 

@@ -37,11 +37,15 @@ pub struct Watch {
 
 /// The change time moves with every write, and unlike the modification time it cannot be set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Version([i64; 4]);
+struct Version {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
 
 impl Version {
     fn of(file: &Metadata) -> Self {
-        Self([file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()])
+        Self { inode: file.ino(), size: file.len(), changed: (file.ctime(), file.ctime_nsec()) }
     }
 }
 
@@ -82,9 +86,14 @@ impl Quiet {
         Ok(whole.then_some(file))
     }
 
+    pub fn size(&self) -> u64 {
+        self.version.size
+    }
+
     /// The same for as long as the file is.
     pub fn key(&self) -> String {
-        format!("{:?} {}", self.version.0, super::readable(&self.path))
+        let Version { inode, size, changed: (seconds, nanoseconds) } = self.version;
+        format!("{inode} {size} {seconds}.{nanoseconds} {}", super::readable(&self.path))
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -12,11 +12,13 @@ mod name;
 mod placement;
 mod record;
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 pub use arrival::{Arrival, Incoming};
@@ -47,6 +49,8 @@ pub struct Spool {
     holds: Holds,
     /// Kept up as files come and go, and corrected by each listing.
     files: AtomicI64,
+    /// Files that this process admitted and has not tried to file, which therefore have no sidecar to look for.
+    untried: Mutex<HashSet<SpoolName>>,
     _lock: File,
 }
 
@@ -80,7 +84,8 @@ impl Spool {
                 files += 1;
             }
         }
-        Ok(Self { layout, id: id.trim().to_owned(), holds: Holds::default(), files: files.into(), _lock: marker })
+        let (id, (holds, untried)) = (id.trim().to_owned(), Default::default());
+        Ok(Self { layout, id, holds, files: files.into(), untried, _lock: marker })
     }
 
     /// Random, and made when the directory was first used. It moves with the files.
@@ -116,6 +121,11 @@ impl Spool {
             }
         }
         self.files.store(paths.len() as i64, Relaxed);
+        // Files that were turned away, or that someone removed, must not add up.
+        let mut untried = self.untried.lock();
+        if untried.len() > 2 * paths.len() + 1000 {
+            *untried = HashSet::new();
+        }
         Ok(paths)
     }
 

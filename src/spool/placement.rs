@@ -8,7 +8,7 @@ use super::name::{folders, split_extension};
 use super::{FileRecord, Layout};
 
 /// A file's path and its sidecar's, both absolute.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Place {
     pub file: PathBuf,
     pub sidecar: PathBuf,

@@ -1,9 +1,11 @@
 //! What pipelines keep of their directories and files.
 
+use tokio_postgres::Row;
+
 use super::errors::internal;
 use super::{Result, Store};
 use crate::api::{Duplicates, EqualFiles, FoundFile};
-use crate::model::{JobId, Json, QueueName};
+use crate::model::{JobId, Json, QueueName, Span};
 
 const GROUPS_TO_A_PAGE: usize = 100;
 
@@ -37,12 +39,23 @@ impl Store {
 
     /// The job of each file that has been taken.
     pub async fn find_files(&self, pipeline: &QueueName, names: &[&str]) -> Result<Vec<Option<FoundFile>>> {
-        let rows = self.query("select * from workmesh.find_files($1, $2)", &[pipeline, &names]).await?;
-        let found = rows.iter().map(|row| {
-            let state = row.get::<_, Option<&str>>(1).map(str::parse).transpose().map_err(internal)?;
-            Ok(row.get::<_, Option<JobId>>(0).map(|id| FoundFile { id, state }))
-        });
-        found.collect()
+        self.query("select * from workmesh.find_files($1, $2)", &[pipeline, &names]).await?.iter().map(found).collect()
+    }
+
+    /// As [`Self::find_files`], and those that are found are remembered for `remember_for` from now.
+    pub async fn recognize_files(
+        &self,
+        pipeline: &QueueName,
+        names: &[&str],
+        remember_for: Span,
+    ) -> Result<Vec<Option<FoundFile>>> {
+        let sql = "select * from workmesh.recognize_files($1, $2, $3)";
+        self.query(sql, &[pipeline, &names, &remember_for]).await?.iter().map(found).collect()
+    }
+
+    /// Returns how many files it looked at.
+    pub async fn forget_files(&self, pipeline: &QueueName, remember_for: Span, limit: u64) -> Result<u64> {
+        self.count("select workmesh.forget_files($1, $2, $3)", &[pipeline, &remember_for, &(limit as i32)]).await
     }
 
     /// Records the files and enqueues their jobs in one commit. Doing it again returns the same jobs.
@@ -63,4 +76,9 @@ impl Store {
             self.parsed("select workmesh.equal_files($1, $2, $3)", &[pipeline, &after, &limit]).await?;
         Ok(Duplicates { next_cursor: groups.get(GROUPS_TO_A_PAGE - 1).map(|last| last.sha256.clone()), groups })
     }
+}
+
+fn found(row: &Row) -> Result<Option<FoundFile>> {
+    let state = row.get::<_, Option<&str>>(1).map(str::parse).transpose().map_err(internal)?;
+    Ok(row.get::<_, Option<JobId>>(0).map(|id| FoundFile { id, state }))
 }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use super::Pipeline;
-use super::crew::briefly;
 use super::filer::Filing;
 use super::files::Files;
 use super::graph::{DONE, Target};
 use super::stage::{Checkpoint, Ending};
+use super::threads::briefly;
 use super::work::{Case, Fault, SpooledFile};
-use crate::actors::Mesh;
 use crate::model::{Json, Outcome, Span};
 use crate::spool::{FAILED, FileRecord, Findings, Whereabouts};
 use crate::worker::{Assignment, Report};
@@ -19,7 +18,6 @@ const SETUP_PAUSE: Span = Span::secs(5);
 
 pub(super) struct Attempt {
     pub pipeline: Arc<Pipeline>,
-    pub mesh: Mesh,
     pub job: Assignment,
 }
 
@@ -36,7 +34,7 @@ impl Attempt {
             Err(Fault::Attempt(reason)) => Report::fail(reason),
             Err(Fault::Setup(reason)) => {
                 self.pipeline.complain(&reason);
-                Report::release(SETUP_PAUSE)
+                Outcome::Released { delay: SETUP_PAUSE, reason: Some(reason) }.into()
             }
         }
     }
@@ -70,7 +68,8 @@ impl Attempt {
         let (terminal, error) = match terminal {
             Ok(terminal) => (terminal, None),
             Err(Fault::Final(reason)) => (FAILED.to_owned(), Some(reason)),
-            Err(Fault::Attempt(reason)) if self.is_last().await => (FAILED.to_owned(), Some(reason)),
+            // So that the file is in `failed/` by the time the job is seen to fail.
+            Err(Fault::Attempt(reason)) if self.job.last_attempt => (FAILED.to_owned(), Some(reason)),
             Err(fault) => return Err(fault),
         };
         let (record, findings) = (case.file.expect("it came with one").record, case.findings);
@@ -109,10 +108,5 @@ impl Attempt {
             (Target::Terminal(terminal), None) => terminal == DONE,
         });
         usable.unwrap_or_else(|| Checkpoint { next: Target::Stage(first.clone()), outputs: Findings::default() })
-    }
-
-    /// So that the file is in `failed/` by the time the job is seen to fail. If this errs, the sweep makes up for it.
-    async fn is_last(&self) -> bool {
-        self.mesh.store().job(self.job.id).await.is_ok_and(|job| i64::from(self.job.attempt) >= job.max_attempts)
     }
 }

@@ -1,7 +1,6 @@
 //! An actor with a fixed number of workers. Stages, the intake and the filer are each one of these.
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
-use tokio::sync::Semaphore;
 
 use crate::supervision::{Mailbox, Supervised};
 
@@ -105,22 +104,5 @@ impl<W: Worker> Handler<Take<W::Task>> for Crew<W> {
         if self.idle.last().is_some_and(|worker| worker.is_full(&self.batch)) {
             self.dispatch(ctx);
         }
-    }
-}
-
-/// As [`blocking`], for a few quick calls to the file system. Hundreds of these come at once, and a thread for
-/// each would cost more than they do, and then only queue for the directory's lock.
-pub async fn briefly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    static THREADS: Semaphore = Semaphore::const_new(2);
-    let _turn = THREADS.acquire().await;
-    blocking(work).await
-}
-
-/// Runs `work` on the blocking pool. A panic there becomes the actor's own, for its supervisor to see.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(done) => done,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_runtime_is_stopping)) => std::future::pending().await,
     }
 }

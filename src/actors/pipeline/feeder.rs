@@ -48,12 +48,10 @@ impl Feeder {
 
     fn feed(&mut self, ctx: &mut Context<Self>) {
         self.is_feeding = true;
-        let (pipeline, mesh) = (self.pipeline.clone(), self.mesh.clone());
-        let worker = Worker::new(InProcess(mesh.clone(), pipeline.name.clone()));
+        let pipeline = self.pipeline.clone();
+        let worker = Worker::new(InProcess(self.mesh.clone(), pipeline.name.clone()));
         let worker = worker.concurrency(pipeline.window).grace(STOP_WITHIN).stop_on(self.stop.clone());
-        let feeding = async move {
-            worker.run(|job| Attempt { pipeline: pipeline.clone(), mesh: mesh.clone(), job }.run()).await
-        };
+        let feeding = async move { worker.run(|job| Attempt { pipeline: pipeline.clone(), job }.run()).await };
         ctx.spawn(feeding.into_actor(self).map(|ended, feeder, ctx| match ended {
             Ok(_) => ctx.stop(),
             Err(problem) => feeder.mailbox.exit(Exit::Failed(problem.detail), ctx),

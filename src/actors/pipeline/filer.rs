@@ -3,16 +3,21 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::crew::{Crew, Take, Worker, blocking};
+use super::crew::{Crew, Take, Worker};
 use super::files::Files;
+use super::threads::blocking;
 use crate::model::{JobId, Json};
 use crate::spool::{Departure, FileRecord, Findings, Hold};
 use crate::supervision::{Child, Reply};
 
 const BATCH: usize = 128;
+/// A batch costs three flushes and a commit, whatever its size. While more files are on their way, they get this
+/// long to gather.
+const GATHER: Duration = Duration::from_millis(8);
 
 pub struct Filing {
     pub job: JobId,
@@ -53,6 +58,7 @@ impl Worker for Filer {
 
     async fn work(&mut self, batch: Vec<Self::Task>) {
         let (files, spool) = (self.0.clone(), self.0.opened().await);
+        let more_are_coming = !self.is_full(&batch) && spool.files() > batch.len() as u64;
         blocking(move || {
             // A restarted filer may find its predecessor's last batch still running.
             let _alone = files.filing.lock();
@@ -66,6 +72,9 @@ impl Worker for Filer {
             }
         })
         .await;
+        if more_are_coming {
+            tokio::time::sleep(GATHER).await;
+        }
     }
 }
 

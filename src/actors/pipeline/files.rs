@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::crew::{Crew, blocking};
+use super::crew::Crew;
 use super::filer::Filer;
 use super::intake::Intake;
 use super::plan::FilesPlan;
-use crate::api::{Code, Problem};
+use super::threads::blocking;
+use crate::api::{Code, FoundFile, Problem};
 use crate::model::QueueName;
 use crate::spool::{MARKER, Spool, readable};
 use crate::store::{Binding, Store};
@@ -33,7 +34,7 @@ pub struct Files {
     pub(super) stalled: watch::Sender<Option<Problem>>,
     pub(super) filing: Mutex<()>,
     /// Empty until the first try. Once it is open it stays so.
-    spool: watch::Sender<Option<Result<Arc<Spool>, String>>>,
+    spool: watch::Sender<Option<Result<Arc<Spool>, Problem>>>,
     /// Files on their way in, which count against the limit too.
     arriving: Arc<AtomicU64>,
     filed: BTreeMap<String, AtomicU64>,
@@ -66,11 +67,10 @@ impl Files {
     /// Returns once this node has the pipeline's directory. Until then it stands by, and says why.
     pub(super) async fn open(&self, store: &Store) {
         while !matches!(*self.spool.borrow(), Some(Ok(_))) {
-            let dir = self.plan.layout.dir.display();
-            let tried = self.try_to_open(store).await.map_err(|error| format!("{dir}: {error:#}"));
-            let refusal = tried.as_ref().err().cloned();
+            let tried = self.try_to_open(store).await;
+            let refusal = tried.as_ref().err().map(|problem| problem.detail.clone());
             if let Some(reason) = refusal.as_ref().filter(|_| refusal != self.refusal()) {
-                tracing::error!(pipeline = %self.pipeline, "this node refuses to run the pipeline: {reason}");
+                tracing::error!(pipeline = %self.pipeline, "the pipeline waits: {reason}");
             }
             self.spool.send_replace(Some(tried));
             if refusal.is_some() {
@@ -79,22 +79,26 @@ impl Files {
         }
     }
 
-    async fn try_to_open(&self, store: &Store) -> anyhow::Result<Arc<Spool>> {
+    async fn try_to_open(&self, store: &Store) -> Result<Arc<Spool>, Problem> {
         let FilesPlan { layout, inbox, .. } = self.plan.clone();
-        let spool = blocking(move || {
+        let dir = readable(&layout.dir);
+        let elsewhere = |reason: String| {
+            Problem::new(Code::PipelineElsewhere, format!("this node does not run {}: {dir}: {reason}", self.pipeline))
+        };
+        let opened = blocking(move || {
             inbox.map(std::fs::create_dir_all).transpose().context("cannot create the inbox")?;
-            anyhow::Ok(Spool::open(layout)?)
-        })
-        .await?;
-        let dir = format!("{}:{}", nix::unistd::gethostname()?.display(), readable(&self.plan.layout.dir));
-        let bound = store.bind_pipeline(&self.pipeline, &Binding { dir_id: spool.id().to_owned(), dir }).await?;
-        ensure!(
-            bound.dir_id == spool.id(),
-            "it is not the directory that holds the pipeline's files, which was last at {}. \
-             If that one is gone for good, write {} into {MARKER} here",
-            bound.dir,
-            bound.dir_id
-        );
+            anyhow::Ok((Spool::open(layout)?, nix::unistd::gethostname()?))
+        });
+        let (spool, host) = opened.await.map_err(|error| elsewhere(format!("{error:#}")))?;
+        let ours = Binding { dir_id: spool.id().to_owned(), dir: format!("{}:{dir}", host.display()) };
+        let bound = store.bind_pipeline(&self.pipeline, &ours).await?;
+        if bound.dir_id != ours.dir_id {
+            return Err(elsewhere(format!(
+                "it is not the directory that holds the pipeline's files, which was last at {}. \
+                 If that one is gone for good, write {} into {MARKER} here",
+                bound.dir, bound.dir_id
+            )));
+        }
         Ok(Arc::new(spool))
     }
 
@@ -109,9 +113,12 @@ impl Files {
     pub(super) async fn spool(&self) -> Result<Arc<Spool>, Problem> {
         let mut state = self.spool.subscribe();
         let tried = state.wait_for(Option::is_some).await.ok().and_then(|tried| tried.clone());
-        tried.expect("this holds the sender").map_err(|reason| {
-            Problem::new(Code::PipelineElsewhere, format_args!("this node does not run {}: {reason}", self.pipeline))
-        })
+        tried.expect("this holds the sender")
+    }
+
+    /// The job of each of these files that has been taken. Those are then remembered afresh.
+    pub async fn recognize(&self, store: &Store, names: &[&str]) -> Result<Vec<Option<FoundFile>>, Problem> {
+        store.recognize_files(&self.pipeline, names, self.plan.remember_for).await
     }
 
     /// Room for one more file of `size` bytes, or why there is none.
@@ -147,7 +154,7 @@ impl Files {
     }
 
     pub(super) fn refusal(&self) -> Option<String> {
-        self.spool.borrow().clone()?.err()
+        self.spool.borrow().clone()?.err().map(|problem| problem.detail)
     }
 
     pub(super) fn spooled(&self) -> u64 {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::crew::blocking;
 use super::files::Files;
 use super::picker::{Naming, Picker};
+use super::threads::blocking;
 use crate::spool::inbox::{Watch, list};
 use crate::supervision::{Child, Periodic, Upkeep};
 

@@ -1,12 +1,14 @@
-//! Takes files in: flushes and names them, then records their jobs. What arrives together shares both.
+//! Takes files in: flushes and names them, then records their jobs. What arrives during one batch shares the next.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::crew::{Crew, Take, Worker, blocking};
+use super::crew::{Crew, Take, Worker};
 use super::files::{Files, Reservation, disk_problem};
+use super::threads::blocking;
 use crate::actors::Mesh;
 use crate::actors::queue::Wake;
 use crate::api::{Code, Enqueued, Problem};
@@ -16,8 +18,6 @@ use crate::store::NewFile;
 use crate::supervision::{Child, Reply};
 
 const BATCH: usize = 128;
-/// One flushes while the other waits for its commit.
-const WORKERS: usize = 2;
 const TRY_AGAIN: Duration = Duration::from_millis(500);
 
 type Answer = Result<Enqueued, Problem>;
@@ -38,8 +38,7 @@ pub struct Intake {
 pub fn child(parent: &str, files: &Arc<Files>, mesh: &Mesh) -> Child {
     let (shared, mesh) = (files.clone(), mesh.clone());
     Child::actor(format!("{parent}/intake"), &files.intake, move || {
-        let workers = (0..WORKERS).map(|_| Intake { files: shared.clone(), mesh: mesh.clone() });
-        Crew::new(shared.intake.clone(), workers.collect())
+        Crew::new(shared.intake.clone(), vec![Intake { files: shared.clone(), mesh: mesh.clone() }])
     })
 }
 
@@ -119,7 +118,7 @@ impl Intake {
             return Ok(vec![None; batch.len()]);
         }
         let names = Vec::from_iter(batch.iter().map(|admission| admission.arrival.record.spool_name.as_str()));
-        let found = self.mesh.store().find_files(&self.files.pipeline, &names).await?;
+        let found = self.files.recognize(self.mesh.store(), &names).await?;
         Ok(found.into_iter().map(|found| Some(found?.id)).collect())
     }
 
@@ -161,12 +160,7 @@ impl Intake {
     }
 }
 
-async fn turn_away(
-    spool: Arc<Spool>,
-    record: FileRecord,
-    found_at: Option<std::path::PathBuf>,
-    why: Problem,
-) -> Problem {
+async fn turn_away(spool: Arc<Spool>, record: FileRecord, found_at: Option<PathBuf>, why: Problem) -> Problem {
     // If this fails the file stays in the spool, where the sweep finds it.
     blocking(move || spool.turn_away(&record.spool_name, found_at.as_deref())).await.ok();
     why

@@ -12,14 +12,17 @@ mod crew;
 mod feeder;
 mod filer;
 mod files;
+mod forget;
 mod graph;
 mod inbox;
 mod intake;
+mod load;
 mod picker;
 mod plan;
 mod stage;
 mod stages;
 mod sweep;
+mod threads;
 mod upload;
 mod work;
 
@@ -117,6 +120,7 @@ impl Pipeline {
             .with(files.map(|files| intake::child(&name, files, mesh)))
             .with(files.map(|files| sweep::child(&name, files, mesh)))
             .with(files.and_then(|files| inbox::child(&name, files)))
+            .with(files.map(|files| forget::child(&name, files, mesh.store())))
     }
 
     /// Every job meets a missing program or a full disk, and the log needs to hear of it only now and then.

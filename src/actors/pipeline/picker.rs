@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
-use super::crew::blocking;
 use super::files::Files;
+use super::threads::by_size;
 use crate::api::Problem;
 use crate::spool::inbox::Quiet;
 use crate::spool::{Arrival, Origin, Spool, SpoolName, readable};
 
 /// Enough to share a flush.
-pub const AT_ONCE: usize = 64;
+pub const AT_ONCE: usize = 128;
 /// How long a file that could not be read or removed is left alone.
 const LEAVE_FOR: Duration = Duration::from_secs(60);
 
@@ -83,12 +83,13 @@ impl Picker {
 async fn take_one(files: &Files, file: Quiet, naming: Naming) -> Result<(), Miss> {
     let room = if let Naming::Inbox(_) = naming { Some(files.reserve(0).await?) } else { None };
     let (spool, is_keyed) = (files.opened().await, !matches!(naming, Naming::Fresh));
-    let (arrival, file) = blocking(move || (pick_up(&spool, &file, &naming), file)).await;
+    let (arrival, file) = by_size(file.size(), move || (pick_up(&spool, &file, &naming), file)).await;
     let arrival = arrival?.ok_or(Miss::NotNow)?;
     let is_copy = arrival.found_at().is_none();
     files.admit(arrival, is_keyed, room).await?;
     if is_copy {
-        blocking(move || if file.is_unchanged() { std::fs::remove_file(&file.path) } else { Ok(()) }).await?;
+        by_size(file.size(), move || if file.is_unchanged() { std::fs::remove_file(&file.path) } else { Ok(()) })
+            .await?;
     }
     Ok(())
 }

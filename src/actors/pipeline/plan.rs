@@ -42,6 +42,7 @@ pub struct FilesPlan {
     pub layout: Layout,
     pub inbox: Option<PathBuf>,
     pub settle: Duration,
+    pub remember_for: Span,
     pub max_file_size: u64,
     pub max_spool_files: u64,
     pub min_free_space: u64,
@@ -146,8 +147,8 @@ impl FilesPlan {
     fn new(config: &PipelineConfig, base: &Path, graph: &Graph) -> Result<Option<Self>, String> {
         let Some(dir) = config.dir.as_ref().map(|dir| base.join(dir)) else {
             let limited = config.max_file_size.or(config.min_free_space).is_some() || config.max_spool_files.is_some();
-            return match config.inbox.is_some() || config.keep_paths || limited {
-                true => Err("inbox, keep_paths and the limits on files need a dir".to_owned()),
+            return match config.inbox.is_some() || config.keep_paths || config.remember_for.is_some() || limited {
+                true => Err("inbox, keep_paths, remember_for and the limits on files need a dir".to_owned()),
                 false => Ok(None),
             };
         };
@@ -155,6 +156,7 @@ impl FilesPlan {
             layout: Layout { dir, terminals: graph.terminals.iter().cloned().collect(), keep_paths: config.keep_paths },
             inbox: config.inbox.as_ref().map(|inbox| base.join(inbox)),
             settle: config.inbox_settle.unwrap_or(Span::secs(5)).into(),
+            remember_for: config.remember_for.unwrap_or(Span::secs(400 * 86_400)),
             max_file_size: config.max_file_size.unwrap_or(ByteSize::gib(64)).0,
             max_spool_files: config.max_spool_files.unwrap_or(100_000),
             min_free_space: config.min_free_space.unwrap_or(ByteSize::mib(256)).0,

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::crew::{Crew, Take, Worker, blocking};
+use super::crew::{Crew, Take, Worker};
 use super::graph::Target;
+use super::load::Load;
 use super::plan::{Kind, StagePlan};
+use super::threads::blocking;
 use super::work::{Case, Fault, Inspect, Perform, Verdict, Work};
 use crate::actors::watchdog::Watchdog;
 use crate::api::StageStats;
@@ -55,6 +58,22 @@ pub struct Stage {
     processed: AtomicU64,
     failed: AtomicU64,
     busy_ns: AtomicU64,
+    load: Mutex<Load>,
+}
+
+/// A worker at work, until this is dropped.
+struct Shift<'s> {
+    stage: &'s Stage,
+    began: Instant,
+}
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        let (Stage { plan, mailbox, busy_ns, load, .. }, now) = (self.stage, Instant::now());
+        load.lock().add(-1, now);
+        busy_ns.fetch_add((now - self.began).as_nanos() as u64, Relaxed);
+        mailbox.vitals().add_busy((now - self.began) / plan.workers as u32);
+    }
 }
 
 impl Stage {
@@ -62,7 +81,15 @@ impl Stage {
     pub fn new(plan: StagePlan, later: &[Arc<Self>]) -> Arc<Self> {
         let onward = later.iter().map(|stage| (stage.plan.name.clone(), stage.mailbox.clone())).collect();
         let (mailbox, [processed, failed, busy_ns]) = (Mailbox::new(plan.capacity), Default::default());
-        Arc::new(Self { plan, mailbox, onward, processed, failed, busy_ns })
+        Arc::new(Self {
+            plan,
+            mailbox,
+            onward,
+            processed,
+            failed,
+            busy_ns,
+            load: Mutex::new(Load::new(Instant::now())),
+        })
     }
 
     pub fn child(self: &Arc<Self>, name: String, watchdog: &Mailbox<Watchdog>) -> Child {
@@ -84,8 +111,6 @@ impl Stage {
 
     pub fn stats(&self) -> StageStats {
         let StagePlan { workers, capacity, exits, .. } = &self.plan;
-        // Read before the uptime, so that it cannot be more than the workers have had.
-        let busy_ns = self.busy_ns.load(Relaxed);
         let mailbox = self.mailbox.vitals().mailbox();
         StageStats {
             // A letter that is being read still counts for a moment after its place is free.
@@ -94,17 +119,18 @@ impl Stage {
             workers: *workers,
             processed: self.processed.load(Relaxed),
             failed: self.failed.load(Relaxed),
-            busy_ns,
+            busy_ns: self.busy_ns.load(Relaxed),
             blocked_ns: mailbox.blocked_ns,
-            utilization: busy_ns as f64 / (mailbox.uptime_ns.max(1) as f64 * *workers as f64),
+            utilization: (self.load.lock().average(Instant::now()) / *workers as f64).clamp(0.0, 1.0),
             next: exits.next.to_string(),
             routes: exits.routes.iter().map(|(route, target)| (route.clone(), target.to_string())).collect(),
         }
     }
 
-    fn add_busy(&self, time: Duration) {
-        self.busy_ns.fetch_add(time.as_nanos() as u64, Relaxed);
-        self.mailbox.vitals().add_busy(time / self.plan.workers as u32);
+    fn begin_shift(&self) -> Shift<'_> {
+        let began = Instant::now();
+        self.load.lock().add(1, began);
+        Shift { stage: self, began }
     }
 
     async fn pass_on(&self, mut passage: Passage, verdict: Result<Verdict, Fault>) {
@@ -196,7 +222,7 @@ impl Worker for StageWorker {
 
     async fn work(&mut self, mut batch: Vec<Passage>) {
         batch.retain(|passage| !passage.reply.is_closed() && !passage.case.stop.is_cancelled());
-        let started = Instant::now();
+        let shift = self.stage.begin_shift();
         let judged = match &mut self.hands {
             Hands::Inspect(inspect) => {
                 let (inspect, timeout) = (inspect.clone(), self.stage.plan.limits.timeout.unwrap_or(Span::MAX.0));
@@ -208,7 +234,7 @@ impl Worker for StageWorker {
                 vec![(passage, verdict)]
             }
         };
-        self.stage.add_busy(started.elapsed());
+        drop(shift);
         for (passage, verdict) in judged {
             self.stage.pass_on(passage, verdict).await;
         }
@@ -218,7 +244,10 @@ impl Worker for StageWorker {
 /// A panic is charged to the file that caused it, which would otherwise bring the stage down again and again.
 fn inspect_all(inspect: &Inspect, timeout: Duration, batch: Vec<Passage>) -> Vec<(Passage, Result<Verdict, Fault>)> {
     let judge = |passage: Passage| {
-        let verdict = catch_unwind(AssertUnwindSafe(|| inspect(&passage.case, Instant::now() + timeout)));
+        // A sound file must not fail for its size alone.
+        let gibibytes = passage.case.file.as_ref().map_or(1, |file| (file.record.size >> 30) as u32 + 1);
+        let deadline = Instant::now() + timeout.saturating_mul(gibibytes).min(Span::MAX.0);
+        let verdict = catch_unwind(AssertUnwindSafe(|| inspect(&passage.case, deadline)));
         (passage, verdict.unwrap_or_else(|_| Err(Fault::Final("the stage panicked on this file".to_owned()))))
     };
     batch.into_iter().map(judge).collect()

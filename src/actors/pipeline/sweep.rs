@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::crew::blocking;
 use super::filer::Filing;
 use super::files::Files;
 use super::picker::{AT_ONCE, Naming, Picker};
 use super::stage::Checkpoint;
+use super::threads::blocking;
 use crate::actors::Mesh;
 use crate::api::{Code, FoundFile};
 use crate::model::{JobId, JobState, limits};

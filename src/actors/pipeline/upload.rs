@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
-use super::crew::{blocking, briefly};
 use super::files::{Files, Reservation, disk_problem};
+use super::threads::by_size;
 use crate::api::{Enqueued, Problem, Upload};
 use crate::spool::{Arrival, Incoming, Origin, Spool, SpoolName};
 
@@ -45,12 +45,11 @@ impl Files {
             if received - written >= PIECE {
                 written = received;
                 let write = move || draft.write().map(|file| Draft { file: Some(file), ..draft });
-                draft = blocking(write).await.map_err(disk_problem)?;
+                draft = by_size(received as u64, write).await.map_err(disk_problem)?;
             }
         }
         let finish = move || draft.write()?.finish(name, origin);
-        let arrival = if written == 0 { briefly(finish).await } else { blocking(finish).await };
-        let arrival = arrival.map_err(disk_problem)?;
+        let arrival = by_size(received as u64, finish).await.map_err(disk_problem)?;
         Ok(Received { arrival, is_keyed, room })
     }
 

@@ -94,13 +94,13 @@ async fn find_files(
     Path(pipeline): Path<QueueName>,
     Body(wanted): Body<FindFiles>,
 ) -> Result<Json<FoundFiles>> {
-    mesh.pipelines().files(&pipeline)?;
+    let files = mesh.pipelines().files(&pipeline)?;
     if wanted.files.len() > limits::PAGE {
         return Err(Problem::too_large(format_args!("ask about at most {} files at once", limits::PAGE)));
     }
     let names = Vec::from_iter(wanted.files.iter().map(|file| SpoolName::new(&file.name, Some(&file.key))));
     let names = Vec::from_iter(names.iter().map(SpoolName::as_str));
-    Ok(Json(FoundFiles { files: mesh.store().find_files(&pipeline, &names).await? }))
+    Ok(Json(FoundFiles { files: files.recognize(mesh.store(), &names).await? }))
 }
 
 /// Ask whether a file would be taken now

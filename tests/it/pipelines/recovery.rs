@@ -133,3 +133,20 @@ async fn a_database_outage_refuses_uploads_and_loses_none_that_were_taken() {
     result_of(&server, before).await;
     assert_eq!(list(&server, "data/done"), ["before", "before.json", "in doubt", "in doubt.json"]);
 }
+
+#[tokio::test]
+async fn a_database_that_fails_as_the_dir_is_opened_is_no_reason_to_look_elsewhere() {
+    let mut server = with_files(PASSING).start().await;
+    result_of(&server, upload(&server, "a", "1").await).await;
+    server.stop().await;
+    let holder = server.db().session().await;
+    holder.run("begin; lock workmesh.pipelines").await;
+    server.restart().await;
+
+    let cut_off = "select count(pg_terminate_backend(pid)) from pg_stat_activity
+        where datname = current_database() and wait_event_type = 'Lock'";
+    eventually("its question is cut off", async || server.db().value::<i64>(cut_off).await > 0).await;
+    send(&server, "b", "2").await.problem(503, "database_unavailable");
+    holder.run("commit").await;
+    eventually("it takes files again", async || send(&server, "b", "2").await.status == 202).await;
+}

@@ -58,6 +58,9 @@ async fn a_full_mailbox_makes_the_stage_before_it_wait() {
     })
     .await;
 
+    let gate = &stats(&server).await["stages"]["gate"];
+    assert!(gate["utilization"].as_f64() > Some(0.0) && gate["processed"] == 0, "a job in hand counts: {gate}");
+
     server.write("open", "").await;
     completes(&server, 10).await;
     let stages = &stats(&server).await["stages"];
@@ -69,6 +72,10 @@ async fn a_missing_program_spends_no_attempt() {
     let server = without_files("stages.s.command = ['./later.sh']").start().await;
     let id = server.enqueue("p", json!({"payload": 1, "max_attempts": 1})).await;
     eventually("the log names the program", async || server.logs().contains("cannot run `./later.sh`")).await;
+    eventually("the job says why it waits", async || {
+        server.job(id).await["waiting_for"].as_str().is_some_and(|why| why.contains("cannot run `./later.sh`"))
+    })
+    .await;
     server.write("later.sh", "#!/bin/sh\n").await;
     assert_eq!(server.job_in(id, "completed").await["attempt"], 1);
 }

@@ -103,3 +103,48 @@ async fn a_key_is_taken_once_even_after_its_job_is_gone() {
     assert_eq!(post().await, json!({"id": id, "duplicate": true}));
     assert_eq!(list(&server, "data/done").len(), 2);
 }
+
+#[tokio::test]
+async fn a_file_is_forgotten_once_its_job_is_gone_and_nobody_offers_it() {
+    let mut server = with_files(&format!("remember_for = '100d'\n{PASSING}")).start().await;
+    let offer = async |server: &Server, key| {
+        server.post_raw(&format!("/v1/pipelines/p/files?name={key}&key={key}"), "1").await.expect(202)
+    };
+    for key in ["kept", "offered", "asked", "idle"] {
+        let id = offer(&server, key).await["id"].as_i64().unwrap();
+        result_of(&server, id).await;
+        if key != "kept" {
+            server.delete(&format!("/v1/jobs/{id}")).await.expect(204);
+        }
+    }
+    let pass_90_days = "update workmesh.files set seen_at = seen_at - interval '90 days'";
+    server.db().run(pass_90_days).await;
+    offer(&server, "offered").await;
+    server.post("/v1/pipelines/p/files/find", json!({"files": [{"name": "asked", "key": "asked"}]})).await.ok();
+    server.db().run(pass_90_days).await;
+    server.restart().await;
+
+    let remembered = "select string_agg(source, ' ' order by source) from workmesh.files";
+    eventually("one is forgotten", async || server.db().value::<String>(remembered).await == "asked kept offered")
+        .await;
+    assert_eq!(offer(&server, "idle").await["duplicate"], false);
+}
+
+#[tokio::test]
+async fn a_file_is_looked_up_by_its_key_although_statistics_say_that_there_are_none() {
+    let server = with_files("stages.s.command = ['true']").start().await;
+    let session = server.db().session().await;
+    let lookups = "select from workmesh.recognize_files('other', '{7,new}', 1000);
+        select from workmesh.take_files('other', '{7}', '{1}', '{1}', '{h}', '{s}');
+        select from workmesh.forget_files('other', 1000, 10);
+        select from workmesh.equal_files('other', '998', 10);";
+    session.run("vacuum analyze workmesh.files").await;
+    session.run("begin").await;
+    session.run(lookups).await;
+    session.run("insert into workmesh.files select 'other', n, -n, 1, n, '' from generate_series(10, 5000) as n").await;
+    session.run(lookups).await;
+    let read = "select sum(pg_stat_get_xact_tuples_returned(oid))::bigint from pg_class
+        where relnamespace = 'workmesh'::regnamespace and relname like 'files%'";
+    let read: i64 = session.value(read).await;
+    assert!((1..50).contains(&read), "{read} rows were read");
+}
