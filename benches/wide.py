@@ -103,9 +103,10 @@ def through_sql(node: Node, url: str, statement: str, connections: int) -> float
 
 
 def slowest_ms(client: Client, *paths: str) -> float:
-    answers = [[client.timed(path) for _ in range(3)] for path in paths]
-    assert all(status == 200 for tries in answers for status, _ in tries), answers
-    return max(statistics.median(ms for _, ms in tries) for tries in answers)
+    """Each is asked for once, since the server remembers a page for a moment."""
+    answers = [client.timed(path) for path in paths]
+    assert all(status == 200 for status, _ in answers), answers
+    return max(ms for _, ms in answers)
 
 
 def measure(binary: str, case: Case) -> list[float]:

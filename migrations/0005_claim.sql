@@ -228,12 +228,34 @@ begin
         limit p_wanted);
 end $$;
 
--- Which of these queues have a ready job.
-create function workmesh.queues_with_work(p_queues text[]) returns setof text language plpgsql as $$
+-- Searches each of these queues from its start, and tells of those that have a ready job or were slow to search.
+create function workmesh.survey(p_queues text[]) returns setof text language plpgsql as $$
+declare
+    v_queue text;
+    v_began timestamptz;
+    v_firsts json;
+    v_has_groups boolean;
+    v_is_slow boolean;
 begin
-    return query
-        select queue from unnest(p_queues) as queue
-        where workmesh.has_ready(queue, 'line') or workmesh.has_ready(queue, 'group_ready');
+    foreach v_queue in array p_queues loop
+        v_began := clock_timestamp();
+        with recursive walk (priority, id) as (
+            select 2147483648::bigint, null::bigint
+            union all
+            select next.* from walk, lateral (
+                select priority::bigint, id from workmesh.jobs
+                where queue = v_queue and lane = 'line' and priority < walk.priority and state = 'ready'
+                order by jobs.priority desc, id limit 1) as next
+        )
+        -- An actor that hears of this many priorities searches from the start anyway.
+        select json_agg(json_build_array(priority, id)) into v_firsts from (select * from walk offset 1 limit 300) as firsts;
+        v_has_groups := workmesh.has_ready(v_queue, 'group_ready');
+        v_is_slow := clock_timestamp() > v_began + interval '50 ms';
+        if v_firsts is not null or v_has_groups or v_is_slow then
+            return next json_build_object(
+                'queue', v_queue, 'firsts', coalesce(v_firsts, '[]'), 'has_groups', v_has_groups, 'is_slow', v_is_slow);
+        end if;
+    end loop;
 end $$;
 
-call workmesh.pin_plans('promote_due', 'queues_with_work');
+call workmesh.pin_plans('promote_due', 'survey');

@@ -14,6 +14,7 @@ pub mod queue;
 mod reaper;
 pub mod reconciler;
 mod scheduler;
+mod surveyor;
 pub mod tree;
 pub mod watchdog;
 pub mod watchers;

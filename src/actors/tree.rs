@@ -9,6 +9,7 @@ use super::node::NodeHeartbeat;
 use super::poller::Poller;
 use super::reaper::Reaper;
 use super::scheduler::Scheduler;
+use super::surveyor::Surveyor;
 use super::watchdog::Watchdog;
 use crate::config::{Config, Subtree};
 use crate::model::{Policy, Strategy};
@@ -19,7 +20,8 @@ pub fn mesh(mesh: &Mesh, config: &Config, of_apps: Vec<Child>) -> Supervisor {
     let supervisor = |name, subtree| Supervisor::new(name, config.supervision.policy(subtree));
 
     let core = supervisor("core", Subtree::Core)
-        .with([NodeHeartbeat::child(mesh), Listener::child(mesh), Poller::child(mesh), KeyringReader::child(mesh)])
+        .with([NodeHeartbeat::child(mesh), Listener::child(mesh), KeyringReader::child(mesh)])
+        .with([Surveyor::child(mesh), Poller::child(mesh)])
         .with(mesh.writers())
         .with(Campaigns::writers(mesh))
         .with([Watchdog::child(mesh.watchdog())]);

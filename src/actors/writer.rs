@@ -27,8 +27,8 @@ pub trait Write: Clone + Unpin + Send + Sync + 'static {
 
     /// A batch is closed at this weight.
     const FULL_BATCH: usize = 5_000;
-    /// How many batches may be in flight, however light.
-    const AT_ONCE: usize = 1;
+    /// Once a batch has been out this long, the database is far away or that batch is held up, and the next follows it.
+    const FOLLOW_AFTER: Duration = Duration::MAX;
 
     fn bytes(item: &Self::Item) -> usize;
 
@@ -72,6 +72,7 @@ pub struct Writer<W: Write> {
     batch: Vec<Submit<W>>,
     weight: usize,
     in_flight: usize,
+    last_sent: Instant,
     alone: usize,
     /// Requests on their own take turns, so that they leave the pool to the others.
     turn: Arc<Semaphore>,
@@ -91,6 +92,7 @@ impl<W: Write> Writer<W> {
             batch: Vec::new(),
             weight: 0,
             in_flight: 0,
+            last_sent: Instant::now(),
             alone: 0,
             turn: Arc::new(Semaphore::new(2)),
             is_stopping: false,
@@ -98,8 +100,8 @@ impl<W: Write> Writer<W> {
     }
 
     fn proceed(&mut self, ctx: &mut Context<Self>) {
-        let has_room =
-            self.in_flight < W::AT_ONCE || self.in_flight < MOST_IN_FLIGHT && self.weight >= WORTH_ITS_OWN_COMMIT;
+        let may_follow = || self.weight >= WORTH_ITS_OWN_COMMIT || self.last_sent.elapsed() >= W::FOLLOW_AFTER;
+        let has_room = self.in_flight == 0 || self.in_flight < MOST_IN_FLIGHT && may_follow();
         if has_room && !self.batch.is_empty() {
             self.send_batch(ctx);
         }
@@ -116,7 +118,7 @@ impl<W: Write> Writer<W> {
         }
         self.weight = 0;
         batch.retain(|submit| !submit.is_abandoned());
-        self.in_flight += 1;
+        (self.in_flight, self.last_sent) = (self.in_flight + 1, Instant::now());
         let commit = async move {
             let requests = Vec::from_iter(batch.iter().map(|submit| &submit.request));
             let committed = if batch.is_empty() { Ok(Vec::new()) } else { write.commit(&requests).await };

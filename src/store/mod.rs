@@ -40,7 +40,7 @@ pub use notices::{Notice, Notices, Position};
 pub use opinions::{Ballot, Prospect, Vote, Voter};
 pub use param::{Param, PgType};
 pub use pool::{PoolState, Store};
-pub use refill::{Leased, Outlook, Refill, Refilled, Slot, Stretch};
+pub use refill::{Leased, Outlook, Refill, Refilled, Slot, Stretch, Survey};
 pub use settle::Verdict;
 pub use summaries::{Failures, Group, OpenTransaction, QueueSummary, Workflow};
 pub use tokens::Credentials;

@@ -89,6 +89,16 @@ pub struct Outlook {
     pub retry_in: Option<f64>,
 }
 
+/// Where a queue's ready jobs are.
+#[derive(Debug, Deserialize)]
+pub struct Survey {
+    pub queue: QueueName,
+    /// The first one without a group at each priority.
+    pub firsts: Vec<(i32, JobId)>,
+    pub has_groups: bool,
+    pub is_slow: bool,
+}
+
 #[derive(Deserialize)]
 struct Summary {
     added: Option<Vec<JobId>>,
@@ -158,8 +168,9 @@ impl Store {
         self.run("select workmesh.undo_refill($1)", &[&fences]).await
     }
 
-    pub async fn queues_with_work(&self, queues: &[QueueName]) -> Result<Vec<QueueName>> {
-        self.column("select workmesh.queues_with_work($1)", &[&queues]).await
+    /// Leaves out the queues that are quickly found empty, and keeps the order of the rest.
+    pub async fn survey(&self, queues: &[QueueName]) -> Result<Vec<Survey>> {
+        self.parsed("select workmesh.survey($1)", &[&queues]).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! Groups, concurrency, rate and depth.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -30,6 +31,25 @@ async fn claims_take_turns_among_groups() {
     assert_eq!(payloads(&order), json!(["big0", "small0", "plain", "big1"]));
     assert_eq!(payloads(&server.take("q", 4).await), json!(["small1", "big2", "big3", "big4"]));
     assert_eq!(server.take("q", 500).await.len(), 500);
+}
+
+#[tokio::test]
+async fn large_claims_reach_every_group_before_any_has_a_second_turn() {
+    let server = Server::start().await;
+    let sizes = |group: usize| if group.is_multiple_of(3) { 1 } else { 10 };
+    let jobs = (0..300).flat_map(|group| (0..sizes(group)).map(move |n| grouped(&format!("g{group:03}-"), n)));
+    server.enqueue_all("q", jobs).await;
+    let mut served: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    while served.len() < 300 {
+        assert!(served.values().all(|jobs| jobs.len() <= 3), "{served:?}");
+        let jobs = server.take("q", 300).await;
+        assert_eq!(jobs.len(), 300);
+        for payload in jobs.iter().map(|job| job["payload"].as_str().unwrap()) {
+            let (group, n) = payload.split_once('-').unwrap();
+            served.entry(group.to_owned()).or_default().push(n.to_owned());
+        }
+    }
+    assert!(served.values().all(|jobs| jobs.iter().zip(0..).all(|(n, place)| *n == place.to_string())), "{served:?}");
 }
 
 #[tokio::test]

@@ -318,3 +318,15 @@ async fn a_buffer_respects_cancel_pause_and_a_claims_own_lease_time() {
     let expected = json!({"ready": 7, "running": 2, "cancelled": 1});
     eventually("the rest is back", async || server.counts("q").await == expected).await;
 }
+
+#[tokio::test]
+async fn a_job_that_no_notice_told_of_is_found_behind_the_cursor_of_a_busy_queue() {
+    let server = Server::start().await;
+    let late = server.db().session().await;
+    late.run("begin; select workmesh.add_jobs('{q}', '{0}')").await;
+    server.fill("q", 10_000).await;
+    assert_eq!(server.claim_one("q").await["id"], 2);
+    late.run("commit").await;
+    eventually("it is claimed", async || server.claim_one("q").await["id"] == 1).await;
+    assert!(server.counts("q").await["ready"].as_u64().unwrap() > 0);
+}

@@ -1,5 +1,6 @@
 //! The one handle through which HTTP, runners and applications reach the actors.
 
+mod claims;
 mod control;
 mod enqueue;
 mod leases;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::leases::Want;
+pub(super) use self::claims::Want;
 use super::announcer::Announce;
 use super::campaigns::Campaigns;
 use super::keyring::Keyring;

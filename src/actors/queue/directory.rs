@@ -12,6 +12,7 @@ use super::{Queue, Wake};
 use crate::actors::Mesh;
 use crate::api::{ActorState, QueueStatus};
 use crate::model::{JobId, QueueName};
+use crate::store::Survey;
 use crate::supervision::{Child, Mailbox, MailboxError, Supervisor};
 
 const MAILBOX: usize = 8_192;
@@ -27,6 +28,8 @@ pub(super) struct Gauges {
     pub hungry: AtomicBool,
     /// Its last refill met no limit on how many jobs run.
     pub flows_freely: AtomicBool,
+    /// A search from the start is too slow for a claim to wait for. The surveyor sets this.
+    pub cluttered: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -58,6 +61,14 @@ impl Directory {
             waiting: gauges.waiting.load(Relaxed),
         };
         self.actors.read().iter().map(|(name, address)| (name.clone(), status(&address.gauges))).collect()
+    }
+
+    pub fn active(&self) -> Vec<QueueName> {
+        self.those(|_| true)
+    }
+
+    pub fn any_cluttered(&self) -> bool {
+        self.actors.read().values().any(|address| address.gauges.cluttered.load(Relaxed))
     }
 
     pub fn hungry(&self) -> Vec<QueueName> {
@@ -104,7 +115,7 @@ impl Directory {
         actors[queue].mailbox.tell(message)
     }
 
-    /// A queue without an actor needs no news. Nor does lost news matter: the poller makes up for it.
+    /// A queue without an actor needs no news. Nor does lost news matter: the surveyor makes up for it.
     pub fn wake(&self, queue: &QueueName, news: Wake) {
         self.count(&news);
         if let Some(address) = self.actors.read().get(queue) {
@@ -116,6 +127,19 @@ impl Directory {
         self.count(news);
         for address in self.actors.read().values() {
             address.mailbox.tell(news.clone()).ok();
+        }
+    }
+
+    /// Passes on what a survey of `queues` found. One that it does not name was quickly found empty.
+    pub fn surveyed(&self, queues: &[QueueName], surveys: &[Survey]) {
+        let (actors, mut surveys) = (self.actors.read(), surveys.iter().peekable());
+        for queue in queues {
+            let survey = surveys.next_if(|survey| survey.queue == *queue);
+            let Some(Address { mailbox, gauges }) = actors.get(queue) else { continue };
+            gauges.cluttered.store(survey.is_some_and(|survey| survey.is_slow), Relaxed);
+            let Some(Survey { firsts, has_groups, .. }) = survey else { continue };
+            let news = firsts.iter().map(|&(priority, id)| Wake::Ready { priority, id });
+            news.chain(has_groups.then_some(Wake::Rewind)).for_each(|news| _ = mailbox.tell(news));
         }
     }
 

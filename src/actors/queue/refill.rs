@@ -31,8 +31,6 @@ pub(super) struct Search {
     pub retry_at: Option<Instant>,
     /// About how many jobs to ask for. Asking for ten thousand claims' worth each time one job comes would be slow.
     appetite: usize,
-    /// A job whose notice was lost lies behind the cursor, so a busy queue starts over now and then.
-    rewind_at: Instant,
     has_opened: bool,
 }
 
@@ -45,7 +43,6 @@ impl Search {
             waits_for_demand: false,
             retry_at: None,
             appetite: limits::BATCH,
-            rewind_at: Instant::now(),
             has_opened: false,
         }
     }
@@ -53,7 +50,8 @@ impl Search {
 
 /// What is needed to make sense of a refill's answer.
 struct Trip {
-    thorough: bool,
+    /// Some claim will take "nothing" for an answer.
+    has_due: bool,
     hold: Duration,
     cursor: Cursor,
     began: Instant,
@@ -102,26 +100,23 @@ impl Queue {
 
     pub(super) fn refill(&mut self, offer: Option<Submit<Enqueue>>, ctx: &mut Context<Self>) {
         let began = Instant::now();
-        let thorough = self.demand.has_due();
+        let has_due = self.demand.has_due();
         let demand = self.demand.start_serving(self.search.appetite, began);
         let wanted = demand.len().max(self.room_ahead());
         if wanted == 0 && offer.is_none() {
             return;
         }
-        if offer.is_none() && began >= self.search.rewind_at {
-            self.cursor = Cursor::START;
-        }
         let cursor = mem::replace(&mut self.cursor, Cursor::END);
         let (riders, new, done) = Riders::board(offer, mem::take(&mut self.results));
         let trip =
-            Trip { thorough, hold: self.settings.as_ref().map(QueueSettings::hold).unwrap_or_default(), cursor, began };
+            Trip { has_due, hold: self.settings.as_ref().map(QueueSettings::hold).unwrap_or_default(), cursor, began };
         let request = Refill {
             queue: self.name.clone(),
             demand,
             wanted,
             hold: trip.hold,
             stretches: trip.cursor.stretches(),
-            thorough,
+            thorough: has_due && !self.address.gauges.cluttered.load(Relaxed),
             in_runs: self.demand.is_serving_runs(),
             new,
             done,
@@ -136,7 +131,7 @@ impl Queue {
             queue.search.is_in_flight = false;
             match answer {
                 Ok(refilled) => queue.refilled_with(riders, trip, refilled, ctx),
-                Err(problem) => queue.refill_failed(riders, &problem),
+                Err(problem) => queue.refill_failed(riders, trip, &problem),
             }
             queue.proceed(ctx);
         }));
@@ -152,11 +147,10 @@ impl Queue {
     }
 
     fn refilled(&mut self, trip: Trip, jobs: Vec<Leased>, outlook: Outlook, ctx: &mut Context<Self>) {
-        let Trip { thorough, hold, mut cursor, began } = trip;
+        let Trip { has_due, hold, mut cursor, began } = trip;
         let now = Instant::now();
-        if outlook.rewound || cursor == Cursor::START {
+        if outlook.rewound {
             cursor = Cursor::START;
-            self.search.rewind_at = now + ((now - began) * 50).max(Duration::from_secs(1));
         }
         match jobs.last() {
             _ if outlook.grouped => cursor = Cursor::START,
@@ -192,7 +186,7 @@ impl Queue {
         parcels.into_iter().for_each(|(parcel, waiter)| waiter.answer(Ok(parcel)));
 
         self.serve_from_buffer();
-        if outlook.short && thorough {
+        if outlook.short && has_due {
             self.demand.turn_away(began);
         }
         for at in [self.search.retry_at, self.buffer.next_expiry()].into_iter().flatten() {
@@ -200,8 +194,9 @@ impl Queue {
         }
     }
 
-    fn refill_failed(&mut self, riders: Riders, problem: &Problem) {
-        self.cursor = Cursor::START;
+    fn refill_failed(&mut self, riders: Riders, trip: Trip, problem: &Problem) {
+        // A new job that came along may have gone in, with no word of where.
+        self.cursor.merge(if riders.has_offer() { Cursor::START } else { trip.cursor });
         let waiters = self.demand.stop_serving();
         if riders.is_empty() {
             waiters.into_iter().for_each(|waiter| waiter.answer(Err(problem.clone())));

@@ -42,6 +42,10 @@ impl Riders {
         (Self { offer, results }, new, done)
     }
 
+    pub fn has_offer(&self) -> bool {
+        self.offer.is_some()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.offer.is_none() && self.results.is_empty()
     }

@@ -1,0 +1,53 @@
+//! Finds the ready jobs that no notice has told of, and tells their queues' actors where they are.
+//!
+//! That means searching each queue from its start, past its running jobs and whatever an old snapshot keeps from being
+//! cleaned away. It can take seconds, so it happens here, where no claim waits for it.
+
+use std::time::{Duration, Instant};
+
+use super::Mesh;
+use crate::supervision::{Child, Periodic, Upkeep};
+
+const TICK: Duration = Duration::from_millis(100);
+const ROUND: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Surveyor {
+    mesh: Mesh,
+    round_at: Instant,
+}
+
+impl Surveyor {
+    pub fn child(mesh: &Mesh) -> Child {
+        let mesh = mesh.clone();
+        Periodic::child("surveyor", TICK, move || Self { mesh: mesh.clone(), round_at: Instant::now() })
+    }
+}
+
+impl Upkeep for Surveyor {
+    async fn run_once(&mut self) -> anyhow::Result<u64> {
+        let (queues, began) = (self.mesh.queues(), Instant::now());
+        let is_round = began >= self.round_at;
+        // While notices arrive, a survey only covers the rare one that is lost.
+        let names = match (is_round, self.mesh.node().is_listening()) {
+            (true, _) => queues.active(),
+            (false, false) => queues.hungry(),
+            (false, true) => Vec::new(),
+        };
+        if names.is_empty() {
+            return Ok(0);
+        }
+        // A database that has gone silent must be given up on soon, unless a slow answer is to be expected.
+        let patience = if queues.any_cluttered() { PATIENCE } else { Duration::ZERO };
+        let surveys = self.mesh.store().more_patient(patience).survey(&names).await?;
+        queues.surveyed(&names, &surveys);
+
+        // A slow survey keeps to a share of the time.
+        let took = began.elapsed();
+        if is_round {
+            self.round_at = Instant::now() + (took * 100).clamp(ROUND, 5 * ROUND).max(took * 20);
+        }
+        tokio::time::sleep(ROUND.min(took * 5)).await;
+        Ok(surveys.len() as u64)
+    }
+}
