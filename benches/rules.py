@@ -28,9 +28,9 @@ group_concurrency = 1
 [queues.limited]
 concurrency = 10_000
 [queues.open]
-group_concurrency = 10_000
+group_concurrency = 100
 [queues.blocked]
-group_concurrency = 10_000
+group_concurrency = 100
 """
 Options = Callable[[int], dict[str, Any]]
 
