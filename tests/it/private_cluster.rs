@@ -75,3 +75,17 @@ fn data_of_another_major_version_is_refused_and_left_alone() {
     assert!(error.contains("written by PostgreSQL 99, which is not installed"), "{error}");
     assert_eq!(fs::read_dir(&data).unwrap().count(), 1);
 }
+
+#[tokio::test]
+async fn new_connections_need_no_shared_memory_that_a_logout_would_remove() {
+    let directory = scratch();
+    let cluster = prepare(directory.path()).unwrap();
+    let postmaster = cluster.start(&[]).await.unwrap();
+    let sql = Sql::connect(&cluster.url()).await;
+    // Statistics are what outgrows the first allocation.
+    sql.run("do $$ begin for n in 1..1000 loop execute format('create table t%s ()', n); end loop; end $$").await;
+    let pid: i32 = sql.value("select pg_backend_pid()").await;
+    let segments = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().matches("/dev/shm/").count();
+    assert_eq!(segments(pid), segments(postmaster.pid().unwrap().as_raw()));
+    postmaster.stop().await;
+}
