@@ -1,4 +1,8 @@
 -- Campaigns: their tables, and creating, pausing and deleting them. A field is known by its number, from 0.
+--
+-- Once statistics say that a table is empty, reading all of a pass's rows looks as cheap as probing for a few. So rows
+-- are found by a lateral subquery that names the whole key, and changed by the `ctid` that it returns, which holds
+-- still under `lock_campaigns`. Neither a join nor `field = any (...)` would keep the planner to that.
 
 create table workmesh.campaigns (
     id int generated always as identity primary key,
@@ -26,7 +30,7 @@ create table workmesh.passes (
     unique (campaign_id, rank)
 );
 
-create index passes_by_queue on workmesh.passes (queue, campaign_id);
+create index passes_by_queue on workmesh.passes (queue, campaign_id) where queue is not null;
 
 -- A pass, with what it needs to know of its campaign.
 create view workmesh.pass as
@@ -94,7 +98,7 @@ create index opinions_by_job on workmesh.opinions (job);
 -- `covered` is settled by a later pass, and not by this one.
 create type workmesh.field_state as enum ('open', 'settled', 'covered', 'disputed');
 
--- What `judge` made of a field. It gets its row when its first request ends.
+-- What `judge` made of a field. It gets its row with its first opinion, or when its first request ends.
 create table workmesh.fields (
     due_at timestamptz,             -- set while it is open and has no request
     pass int,
@@ -109,7 +113,8 @@ create table workmesh.fields (
 
 create index fields_due on workmesh.fields (pass, due_at, field) where due_at is not null;
 create index fields_to_recheck on workmesh.fields (pass, may_recheck, field) where may_recheck;
-create index fields_disputed on workmesh.fields (pass, state, field) where state = 'disputed';
+-- With `=`, the planner would drop `state` from an `order by`, and could then walk the primary key instead.
+create index fields_disputed on workmesh.fields (pass, state, field) where state >= 'disputed';
 
 create table workmesh.credits (
     campaign_id int references workmesh.campaigns on delete cascade,
@@ -119,6 +124,15 @@ create table workmesh.credits (
     last_at timestamptz not null,
     primary key (campaign_id, worker)
 ) with (fillfactor = 50, vacuum_truncate = false);
+
+-- Credits that are not yet added up: a row for each batch of opinions, with their workers and the sizes of their fields.
+create table workmesh.new_credits (
+    id bigint generated always as identity primary key,
+    campaign_id int not null,
+    at timestamptz not null default now(),
+    workers text[] collate "C" not null,
+    sizes numeric[] not null
+) with (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
 
 create table workmesh.disqualified (
     campaign_id int references workmesh.campaigns on delete cascade,
@@ -256,7 +270,8 @@ begin
     v_passes := array(select id from workmesh.passes where campaign_id = v_campaign.id);
     with gone as (delete from workmesh.requests where pass = any (v_passes) returning job)
     select array_agg(job) into v_jobs from gone;
-    perform workmesh.delete_jobs(v_jobs);
+    perform workmesh.drop_jobs(v_jobs);
+    delete from workmesh.new_credits where campaign_id = v_campaign.id;
     insert into workmesh.deleted_passes select unnest(v_passes);
     delete from workmesh.campaigns where id = v_campaign.id;
 end $$;

@@ -5,62 +5,77 @@ create function workmesh.random_below(p_bound numeric) returns numeric language 
         ((random() * 1e15)::bigint * 1e15 + (random() * 1e15)::bigint) * 1e15 + (random() * 1e15)::bigint, p_bound)
 $$;
 
--- Cuts fields out of the gaps, and returns those that were in one, in the order given.
+create function workmesh.chunk_row(p_pass int, p_chunk int) returns table (place tid) language sql stable as $$
+    select ctid from workmesh.chunks where pass = p_pass and chunk = p_chunk limit 1
+$$;
+
+-- Cuts fields out of the gaps, and returns those that were in one, in the order given. With `p_lengths`, each field
+-- stands for a run of so many, which lies within one gap.
 create function workmesh.take_from_gaps(
-    p_pass workmesh.pass, p_fields numeric[], p_covers boolean default false, out taken numeric[]
+    p_pass workmesh.pass, p_fields numeric[], p_lengths int[] default null, p_covers boolean default false,
+    out taken numeric[]
 ) language plpgsql as $$
 begin
     with hit as materialized (
-        select field, place, hi, lag(field + 1, 1, lo) over (partition by hi order by field) as free_from
-        from (
-            select field, min(place) as place
-            from unnest(p_fields) with ordinality as wanted (field, place) group by field
-        ) as wanted, lateral (
-            -- Without the upper bound, the scan would compare every key on the index page.
-            select lo, hi from workmesh.gaps where pass = p_pass.id and hi > field and hi <= field + p_pass.chunk_size
-            order by hi limit 1
-        ) as gap
-        where lo <= field
+        select * from (
+            select *, lag(field + length, 1, lo) over (partition by gap order by field) as free_from
+            from (
+                select field, coalesce(length, 1) as length, place
+                from unnest(p_fields, p_lengths) with ordinality as given (field, length, place)
+            ) as wanted, lateral (
+                -- Without the upper bound, the scan would compare every key on the index page.
+                select ctid as gap, lo, hi from workmesh.gaps
+                where pass = p_pass.id and hi > field and hi <= field + p_pass.chunk_size order by hi limit 1
+            ) as nearest
+            where lo <= field
+        ) as within
+        where free_from <= field    -- or else it was named twice
     ), rest as materialized (
-        select hi, max(field) + 1 as lo from hit group by hi
+        select gap, max(field + length) as lo, max(hi) as hi from hit group by gap
     ), shortened as (
-        update workmesh.gaps set lo = rest.lo from rest
-        where pass = p_pass.id and workmesh.probe(gaps.hi, rest.hi) and rest.lo < rest.hi
+        update workmesh.gaps set lo = rest.lo from rest where gaps.ctid = gap and rest.lo < rest.hi
     ), closed as (
-        delete from workmesh.gaps where pass = p_pass.id and hi = any (array(select hi from rest where lo = hi))
+        delete from workmesh.gaps where ctid = any (array(select gap from rest where lo = hi))
     ), split as (
         insert into workmesh.gaps select p_pass.id, free_from, field from hit where free_from < field
     ), counted as (
         update workmesh.chunks set issued = issued + cut.fields, covered = covered + cut.fields * p_covers::int
-        from (select div(field, p_pass.chunk_size)::int as chunk, count(*) as fields from hit group by 1) as cut
-        where pass = p_pass.id and workmesh.probe(chunks.chunk, cut.chunk)
+        from (select div(field, p_pass.chunk_size)::int as chunk, sum(length) as fields from hit group by 1) as cut,
+            workmesh.chunk_row(p_pass.id, cut.chunk) as found
+        where chunks.ctid = found.place
     )
-    select array(select field from hit order by place) into taken;
+    select array(select field + generate_series(0, length - 1) from (select * from hit order by place) as run)
+    into taken;
 end $$;
 
--- The lowest fields that were never issued, from the start of a chunk on.
-create function workmesh.lowest_unissued(p_pass int, p_from numeric, p_wanted int) returns setof numeric
-language sql stable as $$
-    select lo + generate_series(0, least(hi - lo, p_wanted)::int - 1)
-    from (select lo, hi from workmesh.gaps where pass = p_pass and hi > p_from order by hi limit p_wanted) as gap
-    limit p_wanted
+-- The lowest fields that were never issued, from the start of a chunk on, as runs.
+create function workmesh.lowest_unissued(p_pass int, p_from numeric, p_wanted int)
+returns table (field numeric, length int) language sql stable as $$
+    select lo, least(size, p_wanted - before)::int from (
+        select *, sum(size) over (rows unbounded preceding) - size as before from (
+            select lo, least(hi - lo, p_wanted)::int as size from workmesh.gaps where pass = p_pass and hi > p_from
+            order by hi limit p_wanted) as gap
+    ) as summed where before < p_wanted
 $$;
 
 create function workmesh.pick_next(p_pass workmesh.pass, p_wanted int) returns numeric[] language plpgsql as $$
 begin
-    return workmesh.take_from_gaps(p_pass, array(select * from workmesh.lowest_unissued(p_pass.id, 0, p_wanted)));
+    return (
+        select workmesh.take_from_gaps(p_pass, array_agg(field), array_agg(length))
+        from workmesh.lowest_unissued(p_pass.id, 0, p_wanted));
 end $$;
 
 -- Brings chunks up to a fifth, first to last. It counts what is issued, or else a whole stock would go to one chunk.
 create function workmesh.pick_thin(p_pass workmesh.pass, p_wanted int) returns numeric[] language plpgsql as $$
 begin
-    return workmesh.take_from_gaps(p_pass, array(
-        select field from (
-            select first, least(div(size + 4, 5) - issued, p_wanted)::int as lacking from workmesh.chunks
-            where pass = p_pass.id and issued * 5 < size order by chunk
-        ) as thin,
-            lateral (select * from workmesh.lowest_unissued(p_pass.id, first, lacking) as field offset 0) as lowest
-        limit p_wanted));
+    return (
+        select workmesh.take_from_gaps(p_pass, array_agg(field), array_agg(length))
+        from (
+            select *, sum(lacking) over (rows unbounded preceding) - lacking as before from (
+                select first, least(div(size + 4, 5) - issued, p_wanted)::int as lacking from workmesh.chunks
+                where pass = p_pass.id and issued * 5 < size order by chunk) as chunk
+        ) as thin, workmesh.lowest_unissued(p_pass.id, first, greatest(0, least(lacking, p_wanted - before))::int)
+        where before < p_wanted);
 end $$;
 
 -- A field of the gap at or after a random point, or else of the first gap. Points that coincide are drawn again.
@@ -109,14 +124,16 @@ create function workmesh.pick_due(
     out picked numeric[]
 ) language plpgsql as $$
 begin
-    picked := array(
-        select field from (
-            select field from workmesh.fields where pass = p_pass.id and due_at <= p_by order by due_at, field
-            limit p_wanted + 1000) as due
+    with chosen as materialized (
+        select * from (
+            select ctid as place, field from workmesh.fields where pass = p_pass.id and due_at <= p_by
+            order by due_at, field limit p_wanted + 1000) as due
         where coalesce(p_worker, p_address) is null or not workmesh.has_answered(p_pass.id, field, p_worker, p_address)
-        limit p_wanted);
-    update workmesh.fields set due_at = null from unnest(picked) as due (field)
-    where pass = p_pass.id and workmesh.probe(fields.field, due.field);
+        limit p_wanted
+    ), marked as (
+        update workmesh.fields set due_at = null where ctid = any (array(select place from chosen))
+    )
+    select array(select field from chosen) into picked;
 end $$;
 
 -- Shares `p_wanted` among the strategies by weight, and interleaves their picks. `next` gets what others leave.
@@ -183,6 +200,26 @@ create function workmesh.running_passes(p_queue text) returns setof workmesh.pas
     select * from workmesh.pass where queue = p_queue and not paused order by campaign_id
 $$;
 
+-- The queues that running campaigns feed, and for each whether `stock` would add to it. That takes no lock, so
+-- campaigns that are finished or idle cost the others nothing.
+create function workmesh.fed_queues(p_level int) returns table (fed text, is_short boolean)
+language plpgsql stable as $$
+begin
+    return query
+        select queue::text collate "default", coalesce(min(due_at) <= now(), false)
+            or bool_or(has_more or due_at is not null) and workmesh.count_jobs(queue, 'ready') < p_level
+        from workmesh.pass as running, lateral (
+            select (
+                    select due_at from workmesh.fields where pass = running.id and due_at is not null
+                    order by due_at limit 1) as due_at,
+                coalesce(
+                    (select hi from workmesh.gaps where pass = running.id order by hi limit 1),
+                    (select field from workmesh.fields where pass = running.id and may_recheck
+                        order by may_recheck, field limit 1)) is not null as has_more
+            offset 0) as fields
+        where not paused group by queue;
+end $$;
+
 -- Brings a queue up to `p_level` ready jobs, from its oldest campaign first, and returns how many it now has.
 create function workmesh.stock(p_queue text, p_level int) returns bigint language plpgsql as $$
 declare
@@ -221,6 +258,15 @@ begin
     return v_ready + v_added;
 end $$;
 
+-- Deletes live jobs. `delete_jobs` would have every node give back its whole buffer, where this names the few.
+create function workmesh.drop_jobs(p_jobs bigint[]) returns void language plpgsql as $$
+begin
+    perform workmesh.notify('gone', to_json(p_jobs[first:first + 299]))
+    from generate_series(1, cardinality(p_jobs), 300) as first;
+    perform workmesh.move_to_finished('cancelled', p_jobs);
+    perform workmesh.delete_finished(p_jobs);
+end $$;
+
 -- Takes back those of these requests that no worker is known to hold, and returns their fields, to be judged.
 -- A job in a buffer may have been handed out, so its result will still count.
 create function workmesh.withdraw(p_jobs bigint[], out withdrawn numeric[]) language plpgsql as $$
@@ -241,7 +287,7 @@ begin
     )
     select array_agg(field), array_agg(job) filter (where lives) into withdrawn, v_idle from gone;
     if v_idle is not null then
-        perform workmesh.delete_jobs(v_idle);
+        perform workmesh.drop_jobs(v_idle);
     end if;
 end $$;
 
@@ -279,7 +325,8 @@ create function workmesh.take_back(p_jobs bigint[]) returns void language plpgsq
 begin
     perform workmesh.judge(pass, workmesh.withdraw(jobs))
     from (
-        select pass as id, array_agg(job) as jobs from workmesh.requests where job = any (p_jobs) group by pass
+        select pass as id, array_agg(job) as jobs
+        from (select * from workmesh.requests where job = any (p_jobs) offset 0) as request group by pass
     ) as stale, lateral (select pass from workmesh.pass where id = stale.id limit 1) as found;
 end $$;
 
@@ -289,4 +336,4 @@ begin
         or exists (select from workmesh.fields where pass = p_pass and field = p_field and state > 'settled');
 end $$;
 
-call workmesh.pin_plans('stock', 'sweep_requests');
+call workmesh.pin_plans('fed_queues', 'stock', 'sweep_requests');

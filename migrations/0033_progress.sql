@@ -48,7 +48,11 @@ create function workmesh.leaderboard(p_names text[], p_limit int) returns setof 
     select json_build_object(
         'worker', worker, 'fields', sum(credits.fields), 'numbers', sum(numbers)::text, 'last_at', max(last_at),
         'disqualified', count(disqualified.*) > 0)
-    from workmesh.credits left join workmesh.disqualified using (campaign_id, worker)
+    from (
+        select * from workmesh.credits
+        union all
+        select campaign_id, worker, 1, size, at from workmesh.new_credits, unnest(workers, sizes) as new (worker, size)
+    ) as credits left join workmesh.disqualified using (campaign_id, worker)
     where campaign_id = any (array(select (workmesh.campaign_named(name)).id from unnest(p_names) as name))
     group by worker order by count(disqualified.*) > 0, sum(numbers) desc, worker limit p_limit
 $$;
@@ -64,7 +68,7 @@ create function workmesh.describe_disputes(p_name text, p_limit int) returns set
                 'result', case when octet_length(result) <= 4096 then result::json end
             ) order by at) from workmesh.opinions where pass = of.id and field = disputed.field))
     from workmesh.passes_of(p_name) as of, lateral (
-        select field from workmesh.fields where pass = of.id and state = 'disputed' order by field limit p_limit
+        select field from workmesh.fields where pass = of.id and state >= 'disputed' order by state, field limit p_limit
     ) as disputed
     limit p_limit
 $$;
@@ -107,4 +111,4 @@ begin
         where bytes_before < c_bytes;
 end $$;
 
-call workmesh.pin_plans('campaign_results');
+call workmesh.pin_plans('describe_disputes', 'campaign_results');

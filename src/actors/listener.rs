@@ -88,6 +88,7 @@ async fn pass_on(mesh: &Mesh, notices: &mut Notices) -> anyhow::Result<Infallibl
             Notice::TokensChanged => mesh.keyring().changed(),
             Notice::Freed(queue) => queues.wake(&queue, Wake::SlotFreed),
             Notice::Changed(queue) => queues.wake(&queue, Wake::SettingsChanged),
+            Notice::Gone(ids) => queues.forget(&ids),
             Notice::Probe(from) if from == node.id() => {
                 deadline = Instant::now() + PROBE_EVERY + PROBE_PATIENCE;
                 node.set_listening(true);

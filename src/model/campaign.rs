@@ -89,7 +89,8 @@ pub struct Weights {
 /// What a server's config has that bears on its campaigns.
 pub struct Facilities {
     pub verifiers: Vec<String>,
-    pub runtimes: Vec<QueueName>,
+    /// Those of runtimes, and of pipelines that take files.
+    pub queues_without_workers: Vec<QueueName>,
 }
 
 fn one() -> u32 {
@@ -134,8 +135,11 @@ impl CampaignSpec {
 
 impl PassSpec {
     fn check(&self, earlier: &[Self], server: &Facilities) -> Result<(), String> {
-        if server.runtimes.contains(&self.queue) {
-            return Err(format!("a runtime serves the queue {}, and only workers give opinions", self.queue));
+        if server.queues_without_workers.contains(&self.queue) {
+            return Err(format!(
+                "the queue {} is kept for a runtime or for files, so it gives no opinions",
+                self.queue
+            ));
         }
         if earlier.iter().any(|pass| pass.queue == self.queue) {
             return Err(format!("another pass has the queue {}, and each needs its own", self.queue));

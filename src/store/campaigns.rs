@@ -65,9 +65,10 @@ impl Store {
         self.run("select workmesh.disqualify($1, $2, $3)", &[name, worker, &disqualified]).await
     }
 
-    /// The queues that a running campaign feeds.
-    pub async fn fed_queues(&self) -> Result<Vec<QueueName>> {
-        self.column("select distinct queue from workmesh.pass where not paused", &[]).await
+    /// The queues that a running campaign feeds, and for each whether stocking it to `level` would add anything.
+    pub async fn fed_queues(&self, level: usize) -> Result<Vec<(QueueName, bool)>> {
+        let rows = self.query("select * from workmesh.fed_queues($1)", &[&(level as i32)]).await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
     /// Brings the queue up to `level` ready jobs, and returns how many it now has.
@@ -78,6 +79,11 @@ impl Store {
     /// Returns where to go on.
     pub async fn sweep_requests(&self, after: JobId, limit: u64) -> Result<JobId> {
         self.value("select workmesh.sweep_requests($1, $2)", &[&after, &(limit as i32)]).await
+    }
+
+    /// Returns how many batches it added up.
+    pub async fn roll_up_credits(&self, limit: u64) -> Result<u64> {
+        self.count("select workmesh.roll_up_credits($1)", &[&(limit as i32)]).await
     }
 
     /// Returns false once nothing is left to review.

@@ -37,7 +37,7 @@ pub use enqueue::Arrival;
 pub use files::{Binding, NewFile};
 pub use migrate::Migration;
 pub use notices::{Notice, Notices, Position};
-pub use opinions::{Ballot, Prospect, Vote, Voter};
+pub use opinions::{Ballot, Prospect, Request, Vote, Voter};
 pub use param::{Param, PgType};
 pub use pool::{PoolState, Store};
 pub use refill::{Leased, Outlook, Refill, Refilled, Slot, Stretch, Survey};

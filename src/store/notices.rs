@@ -40,6 +40,8 @@ pub enum Notice {
     Freed(QueueName),
     /// The queue's settings changed, or a job in a buffer was cancelled.
     Changed(QueueName),
+    /// These jobs were deleted, and may be in a buffer.
+    Gone(Vec<JobId>),
     TokensChanged,
     Joined(NodeId),
     /// A node tests whether it hears anything.

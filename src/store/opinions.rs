@@ -1,9 +1,11 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
+use tokio_postgres::Row;
+
 use super::settle::{lease_columns, stored};
 use super::{Param, Result, Store};
-use crate::model::{Field, Json, Lease, Natural, QueueName, WorkerName};
+use crate::model::{Field, JobId, Json, Lease, Natural, QueueName, WorkerName};
 
 /// Who is to give an opinion, as far as that is known. An address is given on public routes only.
 #[derive(Clone, Debug, Default)]
@@ -12,17 +14,23 @@ pub struct Voter {
     pub address: Option<IpAddr>,
 }
 
-/// The right to give an opinion on a field. It outlives its lease.
+/// What a job asks for: an opinion on one field, for one pass.
 #[derive(Clone, Debug)]
-pub struct Ballot {
-    pub lease: Lease,
+pub struct Request {
     pub pass: i32,
     /// The field's number.
     pub index: Natural,
     pub field: Field,
     pub verifier: Option<String>,
+}
+
+/// The right to give an opinion on a field. It outlives its lease.
+#[derive(Clone, Debug)]
+pub struct Ballot {
+    pub lease: Lease,
+    pub request: Request,
     pub worker: WorkerName,
-    /// Its opinion is stored already.
+    /// Its opinion is known to be stored already.
     pub is_cast: bool,
 }
 
@@ -73,33 +81,37 @@ impl Store {
         let workers = Vec::from_iter(leases.iter().map(|(_, worker)| worker.as_ref()));
         let rows = self.query("select * from workmesh.find_ballots($1, $2, $3)", &[&jobs, &fences, &workers]).await?;
         let ballots = rows.iter().zip(leases).map(|(row, (lease, _))| {
-            Some(Ballot {
-                lease: *lease,
-                pass: row.get::<_, Option<_>>(0)?,
-                index: row.get(1),
-                field: Field { campaign: row.get(2), start: row.get(3), end: row.get(4) },
-                verifier: row.get(5),
-                worker: row.get::<_, Option<_>>(6)?,
-                is_cast: row.get(7),
-            })
+            let (request, worker) = (request(row)?, row.get::<_, Option<_>>(6)?);
+            Some(Ballot { lease: *lease, request, worker, is_cast: row.get(7) })
         });
         Ok(ballots.collect())
     }
 
-    /// Returns the queues whose buffers may hold jobs that have been withdrawn.
-    pub async fn record_opinions(&self, votes: &[&Vote], level: usize) -> Result<Vec<QueueName>> {
+    /// The open requests among the next so many job ids.
+    pub async fn requests_after(&self, job: JobId, jobs: usize) -> Result<Vec<(JobId, Request)>> {
+        let rows = self.query("select * from workmesh.requests_after($1, $2)", &[&job, &(jobs as i32)]).await?;
+        Ok(rows.iter().filter_map(|row| Some((row.get(6), request(row)?))).collect())
+    }
+
+    pub async fn void_ballots(&self, leases: Vec<Lease>) -> Result<()> {
+        let (jobs, fences) = lease_columns(leases.into_iter());
+        self.run("select workmesh.void_ballots($1, $2)", &[&jobs, &fences]).await
+    }
+
+    /// Returns the jobs of earlier passes that are no longer wanted.
+    pub async fn record_opinions(&self, votes: &[&Vote], level: usize) -> Result<Vec<JobId>> {
         let mut leases = HashSet::new();
         let votes = Vec::from_iter(votes.iter().copied().filter(|vote| leases.insert(vote.ballot.lease)));
         let mut answers = HashMap::new();
-        let turns = Vec::from_iter(votes.iter().map(|Vote { ballot, .. }| {
-            *answers.entry((ballot.pass, &ballot.index)).and_modify(|turn| *turn += 1).or_insert(0)
+        let turns = Vec::from_iter(votes.iter().map(|Vote { ballot: Ballot { request, .. }, .. }| {
+            *answers.entry((request.pass, &request.index)).and_modify(|turn| *turn += 1).or_insert(0)
         }));
         let (jobs, fences) = lease_columns(votes.iter().map(|vote| vote.ballot.lease));
         let params: [&dyn Param; _] = [
             &jobs,
             &fences,
-            &Vec::from_iter(votes.iter().map(|vote| vote.ballot.pass)),
-            &Vec::from_iter(votes.iter().map(|vote| &vote.ballot.index)),
+            &Vec::from_iter(votes.iter().map(|vote| vote.ballot.request.pass)),
+            &Vec::from_iter(votes.iter().map(|vote| &vote.ballot.request.index)),
             &Vec::from_iter(votes.iter().map(|vote| &vote.ballot.worker)),
             &Vec::from_iter(votes.iter().map(|vote| text(vote.address))),
             &Vec::from_iter(votes.iter().map(|vote| &vote.digest[..])),
@@ -108,9 +120,19 @@ impl Store {
             &turns,
             &(level as i32),
         ];
-        let sql = "select * from workmesh.record_opinions($1, $2, $3, $4::numeric[], $5, $6, $7, $8, $9, $10, $11)";
-        self.column(sql, &params).await
+        let sql = "select workmesh.record_opinions($1, $2, $3, $4::numeric[], $5, $6, $7, $8, $9, $10, $11)";
+        Ok(self.value::<Option<_>>(sql, &params).await?.unwrap_or_default())
     }
+}
+
+/// From the columns of `describe_request`, which come first.
+fn request(row: &Row) -> Option<Request> {
+    Some(Request {
+        pass: row.get::<_, Option<_>>(0)?,
+        index: row.get(1),
+        field: Field { campaign: row.get(2), start: row.get(3), end: row.get(4) },
+        verifier: row.get(5),
+    })
 }
 
 fn text(address: Option<IpAddr>) -> Option<String> {

@@ -16,7 +16,7 @@ fn honest(claim: &Value, username: &str, detailed: bool) -> Value {
     let bin = |k| json!({"num_uniques": k, "count": range.clone().filter(|n| uniques(n) == k).count()});
     let nice = range.clone().filter(|n| uniques(n) == 10).map(|n| json!({"number": n, "num_uniques": 10}));
     json!({
-        "claim_id": claim["claim_id"], "username": username, "client_version": "3.2.0",
+        "claim_id": claim["claim_id"], "username": username, "client_version": "3.4.7", "telemetry": {"threads": 4},
         "unique_distribution": detailed.then(|| Vec::from_iter((1..=10).map(bin))), "nice_numbers": Vec::from_iter(nice),
     })
 }
@@ -51,6 +51,8 @@ async fn the_client_claims_submits_and_validates() {
         "unique_distribution": submission["unique_distribution"], "nice_numbers": [{"number": 69, "num_uniques": 10}],
     });
     assert_eq!(server.get("/claim/validate").await.ok(), expected);
+    let export = server.get("/v1/campaigns/nice-10/results").await.text;
+    assert!(export.contains(r#""unique_counts":[0,0,0,4,5,15,20,7,1,1]"#), "{export}");
     assert_eq!(credits(&server).await, json!([["<b>ada</b>", "53"], ["bob", "53"]]));
     let finds = server.get("/nice/finds").await.ok()["finds"].take();
     assert_eq!(json!([finds[0]["number"], finds[0]["username"], finds[1]]), json!([69, "<b>ada</b>", null]));
@@ -91,6 +93,25 @@ async fn forged_submissions_are_refused_by_cause_and_change_nothing() {
 
     server.post("/submit", good).await.ok();
     assert_eq!(settled(&server).await, json!([1, 1]));
+}
+
+#[tokio::test]
+async fn claims_that_the_server_has_read_ahead_are_checked_and_counted_as_any_other() {
+    let server = Server::with_config("[nice]\nbases = [10]\nfield_size = 10").await;
+    let mut claims = Vec::new();
+    for _ in 0..6 {
+        claims.push(server.get("/claim/niceonly").await.ok());
+    }
+    server.post("/submit", honest(&claims[0], "ada", false)).await.ok();
+
+    let mut misplaced = honest(&claims[1], "ada", false);
+    misplaced["nice_numbers"] = json!([{"number": 69, "num_uniques": 10}]);
+    assert!(server.post("/submit", misplaced).await.problem(422, "wrong_result").contains("from 57 to 67"));
+    let twice = claims.iter().chain(&claims).map(|claim| server.post("/submit", honest(claim, "ada", false)));
+    for reply in futures_util::future::join_all(twice).await {
+        reply.ok();
+    }
+    assert_eq!((settled(&server).await, credits(&server).await), (json!([6, 0]), json!([["ada", "53"]])));
 }
 
 #[tokio::test]
@@ -151,6 +172,8 @@ async fn in_public_agreement_needs_different_addresses() {
     assert_eq!(settled(&server).await, json!([0, 0]));
     submit("192.0.2.2", "bob", claim("192.0.2.2").await).await;
     assert_eq!(settled(&server).await, json!([1, 0]));
+    let spent = "select count(*) from workmesh.ballots join workmesh.opinions using (job)";
+    assert_eq!(server.db().value::<i64>(spent).await, 0);
 }
 
 #[tokio::test]

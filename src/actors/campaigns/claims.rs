@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::stocker::LEAST_LEVEL;
 use crate::actors::Mesh;
-use crate::actors::mesh::Want;
+use crate::actors::mesh::{Want, bounded};
 use crate::actors::queue::{Parcel, Wake};
 use crate::api::{Claimed, ClaimedJob};
-use crate::model::{Lease, QueueName, Span, WorkerName, limits};
+use crate::model::{Lease, QueueName, Span, WorkerName};
 use crate::store::{Prospect, Result, Slot, Voter};
 
 /// How often in a row a claim tries for a field that it may answer. Other claims can take the ones found for it.
@@ -22,11 +21,13 @@ impl Mesh {
     /// As [`Self::take`], for a worker, whose leases on fields become ballots.
     pub(in crate::actors) async fn take_for_worker(&self, want: &Want<'_>) -> Result<Claimed> {
         let (&Want { queue, max, wait, ref slot, .. }, began) = (want, Instant::now());
-        let jobs = match self.campaigns().feeds(queue) {
-            true => Box::pin(self.take_from_stock(queue, max, wait, slot)).await?,
-            false => self.take(queue, max, wait, slot.clone()).await?,
-        };
-        self.with_ballots(jobs, want, began).await
+        if !self.campaigns().feeds(queue) {
+            return self.with_ballots(self.take(queue, max, wait, slot.clone()).await?, want, began).await;
+        }
+        let jobs = Box::pin(self.take_from_stock(queue, max, wait, slot)).await?;
+        let claimed = Box::pin(self.with_ballots(jobs, want, began)).await?;
+        self.count_taken(queue, claimed.jobs.len());
+        Ok(claimed)
     }
 
     /// The reply to a claim that `began` then and has taken `jobs`, some of which may be fields.
@@ -41,8 +42,7 @@ impl Mesh {
             return Ok(Claimed { jobs, ..Claimed::default() });
         }
         let voter = Voter { worker: Some(slot.worker.clone().unwrap_or_else(WorkerName::anonymous)), address: None };
-        let deadline = began + wait.min(Span::secs(limits::WAIT_SECS)).0;
-        Box::pin(self.hand_out(queue, jobs, &voter, slot, deadline)).await
+        Box::pin(self.hand_out(queue, jobs, &voter, slot, began + bounded(wait))).await
     }
 
     /// One field, for an application whose claims carry no name. If nothing is known of the voter, it takes no write.
@@ -52,6 +52,7 @@ impl Mesh {
         if voter.worker.is_some() || voter.address.is_some() {
             jobs = Box::pin(self.hand_out(queue, jobs, &voter, &slot, Instant::now())).await?.jobs;
         }
+        self.count_taken(queue, jobs.len());
         Ok(jobs.pop())
     }
 
@@ -59,11 +60,11 @@ impl Mesh {
         let mut jobs = self.take(queue, max, Span::ZERO, slot.clone()).await?;
         let mut tries_left = TRIES_AT_STOCK;
         while jobs.is_empty() && tries_left > 0 {
-            let is_stocked = self.store().stock(queue, LEAST_LEVEL.max(max)).await? > 0;
+            let is_stocked =
+                self.commit_in_time(&self.campaigns().restocks, vec![(queue.clone(), max)]).await? == [true];
             tries_left = if is_stocked { tries_left - 1 } else { 0 };
             jobs = self.take(queue, max, if tries_left > 0 { Span::ZERO } else { wait }, slot.clone()).await?;
         }
-        self.count_taken(queue, jobs.len());
         Ok(jobs)
     }
 

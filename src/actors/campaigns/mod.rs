@@ -2,6 +2,7 @@
 //!
 //! The rules are SQL, in `migrations/003*.sql`. A claim or a completion comes here only if its job looks like a field.
 
+mod ballots;
 mod claims;
 mod control;
 mod opinions;
@@ -12,22 +13,24 @@ mod writes;
 
 use anyhow::anyhow;
 
+use self::ballots::{Expected, FindBallots};
 use self::stocker::{Shelves, Stocker};
 use self::sweeper::Sweeper;
 use self::verifiers::Verifiers;
-use self::writes::{FindBallots, HandOut, Record};
+use self::writes::{HandOut, Record, Restock};
 use super::Mesh;
 use super::writer::Writer;
 use crate::config::Config;
-use crate::model::QueueName;
-use crate::model::{CampaignName, CampaignSpec, Facilities};
+use crate::model::{CampaignName, CampaignSpec, Facilities, QueueName};
 use crate::supervision::{Child, Mailbox, Periodic};
 
 pub struct Campaigns {
     facilities: Facilities,
     verifiers: Verifiers,
     shelves: Shelves,
+    expected: Expected,
     stocker: Mailbox<Periodic<Stocker>>,
+    restocks: Mailbox<Writer<Restock>>,
     hand_outs: Mailbox<Writer<HandOut>>,
     ballots: Mailbox<Writer<FindBallots>>,
     opinions: Mailbox<Writer<Record>>,
@@ -54,16 +57,19 @@ impl Campaigns {
             facilities: facilities(config),
             verifiers: Verifiers::new(config),
             shelves: Shelves::default(),
+            expected: Expected::default(),
             stocker: Mailbox::new(1),
+            restocks: Writer::mailbox(),
             hand_outs: Writer::mailbox(),
             ballots: Writer::mailbox(),
             opinions: Writer::mailbox(),
         }
     }
 
-    pub(super) fn writers(mesh: &Mesh) -> [Child; 3] {
-        let Self { hand_outs, ballots, opinions, .. } = mesh.campaigns();
+    pub(super) fn writers(mesh: &Mesh) -> [Child; 4] {
+        let Self { restocks, hand_outs, ballots, opinions, .. } = mesh.campaigns();
         [
+            Writer::child("campaigns/restock", restocks, Restock(mesh.clone())),
             Writer::child("campaigns/hand-out", hand_outs, HandOut(mesh.clone())),
             Writer::child("campaigns/ballots", ballots, FindBallots(mesh.clone())),
             Writer::child("campaigns/opinions", opinions, Record(mesh.clone())),
@@ -76,8 +82,9 @@ impl Campaigns {
 }
 
 fn facilities(config: &Config) -> Facilities {
+    let of_files = config.pipelines.iter().filter_map(|(queue, pipeline)| pipeline.dir.is_some().then_some(queue));
     Facilities {
         verifiers: config.verifiers.keys().cloned().collect(),
-        runtimes: config.runtimes.keys().cloned().collect(),
+        queues_without_workers: config.runtimes.keys().chain(of_files).cloned().collect(),
     }
 }

@@ -1,44 +1,59 @@
 //! Taking results in. Each is verified, and then stored as an opinion in the commit that completes its job.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::actors::Mesh;
 use crate::api::Problem;
-use crate::model::{Json, Lease, Outcome, Settlement, WorkerName, digest};
-use crate::store::{Ballot, Result, Vote};
+use crate::model::{Json, Lease, Outcome, Settlement, digest};
+use crate::store::{Ballot, Request, Result, Vote};
 
 /// How many results of one request are verified at a time.
 const AT_ONCE: usize = 4;
 
 impl Mesh {
     /// As [`Self::settle`], where some leases may be ballots. If a verifier refuses one result, nothing is stored.
-    pub(in crate::actors) async fn settle_with_ballots(&self, mut settlements: Vec<Settlement>) -> Result<Vec<bool>> {
-        let leases = settlements.iter().filter(|settlement| settlement.may_be_vote()).map(|each| (each.lease, None));
-        let mut ballots = self.commit_in_time(&self.campaigns().ballots, leases.collect()).await?.into_iter();
-        let (mut cast, mut places) = (Vec::new(), HashSet::new());
-        let all = settlements.len();
-        for (place, settlement) in std::mem::take(&mut settlements).into_iter().enumerate() {
-            match (settlement.may_be_vote().then(|| ballots.next()).flatten().flatten(), settlement.outcome) {
+    pub(in crate::actors) async fn settle_with_ballots(&self, settlements: Vec<Settlement>) -> Result<Vec<bool>> {
+        let leases = settlements.iter().filter(|each| each.may_be_vote()).map(|each| (each.lease, None));
+        let ballots = self.commit_in_time(&self.campaigns().ballots, leases.collect()).await?;
+        let ballots = HashMap::<_, _>::from_iter(ballots.into_iter().flatten().map(|ballot| (ballot.lease, ballot)));
+
+        let (mut are_votes, mut results, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for Settlement { lease, outcome } in settlements {
+            match (ballots.get(&lease), outcome) {
                 (Some(ballot), Outcome::Completed { result, flags }) => {
-                    places.insert(place);
-                    cast.extend((!ballot.is_cast).then_some((ballot, result, flags)));
+                    are_votes.push(true);
+                    results.extend((!ballot.is_cast).then(|| (ballot.clone(), result, flags)));
                 }
-                (_, outcome) => settlements.push(Settlement { lease: settlement.lease, outcome }),
+                (_, outcome) => {
+                    are_votes.push(false);
+                    others.push(Settlement { lease, outcome });
+                }
             }
         }
-        let votes = stream::iter(cast).map(|(ballot, result, flags)| self.verified(ballot, result, flags));
+        let votes = stream::iter(results).map(|(ballot, result, flags)| self.verified(ballot, result, flags));
         let votes = votes.buffered(AT_ONCE).try_collect().await?;
         self.commit_in_time(&self.campaigns().opinions, votes).await?;
-        let mut others = self.settle_jobs(settlements).await?.into_iter();
-        Ok((0..all).map(|place| places.contains(&place) || others.next() == Some(true)).collect())
+        let mut accepted = self.settle_without_opinions(others, &ballots).await?.into_iter();
+        Ok(are_votes.into_iter().map(|is_vote| is_vote || accepted.next() == Some(true)).collect())
     }
 
-    /// With a worker, the caller vouches for the lease, and need know only the last byte of its fence.
-    pub async fn find_ballot(&self, lease: Lease, worker: Option<WorkerName>) -> Result<Option<Ballot>> {
-        Ok(self.commit_in_time(&self.campaigns().ballots, vec![(lease, worker)]).await?.pop().flatten())
+    /// A worker that fails or releases a lease gives up its ballot.
+    async fn settle_without_opinions(
+        &self,
+        settlements: Vec<Settlement>,
+        ballots: &HashMap<Lease, Ballot>,
+    ) -> Result<Vec<bool>> {
+        let leases = Vec::from_iter(settlements.iter().map(|settlement| settlement.lease));
+        let accepted = self.settle_jobs(settlements).await?;
+        let ended = leases.into_iter().zip(&accepted).filter_map(|(lease, is_accepted)| is_accepted.then_some(lease));
+        let void = Vec::from_iter(ended.filter(|lease| ballots.contains_key(lease)));
+        if !void.is_empty() {
+            self.store().urgent().void_ballots(void).await?;
+        }
+        Ok(accepted)
     }
 
     /// Stores a result that the caller has itself verified, and put in its canonical text.
@@ -49,8 +64,9 @@ impl Mesh {
     }
 
     async fn verified(&self, ballot: Ballot, result: Json, flags: Vec<String>) -> Result<Vote> {
-        let result = match &ballot.verifier {
-            Some(name) => self.campaigns().verifiers.verify(name, &ballot.field, result, self.watchdog()).await?,
+        let Request { field, verifier, .. } = &ballot.request;
+        let result = match verifier {
+            Some(name) => self.campaigns().verifiers.verify(name, field, result, self.watchdog()).await?,
             None => result,
         };
         Ok(Vote { ballot, address: None, digest: digest(&result.canonical()), result, flags })

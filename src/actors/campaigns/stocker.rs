@@ -1,6 +1,6 @@
 //! Keeps each campaign's queue a little ahead of its claims.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
@@ -50,20 +50,21 @@ impl Shelves {
         self.0.read().contains_key(queue)
     }
 
-    fn keep(&self, queues: Vec<QueueName>) {
+    fn keep(&self, queues: impl Iterator<Item = QueueName>) {
         let mut shelves = self.0.write();
-        let kept = queues.into_iter().map(|queue| shelves.remove_entry(&queue).unwrap_or((queue, Shelf::new())));
+        let kept = queues.map(|queue| shelves.remove_entry(&queue).unwrap_or((queue, Shelf::new())));
         *shelves = kept.collect();
     }
 
-    fn levels(&self, is_due: impl Fn(&Shelf) -> bool) -> Vec<(QueueName, usize)> {
+    fn levels(&self, is_due: impl Fn(&QueueName, &Shelf) -> bool) -> Vec<(QueueName, usize)> {
         let mut shelves = self.0.write();
-        let due = shelves.iter_mut().filter(|(_, shelf)| is_due(shelf));
+        let due = shelves.iter_mut().filter(|(queue, shelf)| is_due(queue, shelf));
         due.map(|(queue, shelf)| (queue.clone(), shelf.next_level())).collect()
     }
 }
 
 impl Mesh {
+    /// Called last in a claim, so that the stocking which it may start does not compete with it.
     pub(super) fn count_taken(&self, queue: &QueueName, jobs: usize) {
         if let Some(shelf) = self.campaigns().shelves.0.write().get_mut(queue) {
             let was_low = shelf.is_low();
@@ -74,13 +75,15 @@ impl Mesh {
         }
     }
 
-    /// Learns which queues are fed, and stocks them all. Returns how many ready jobs they have.
+    /// Learns which queues are fed, and stocks those that are short or busy. Returns how many ready jobs those have.
     pub async fn stock_all(&self) -> Result<u64> {
-        self.campaigns().shelves.keep(self.store().fed_queues().await?);
-        self.stock_those(|_| true).await
+        let fed = self.store().fed_queues(LEAST_LEVEL).await?;
+        self.campaigns().shelves.keep(fed.iter().map(|(queue, _)| queue.clone()));
+        let short = HashSet::<_>::from_iter(fed.into_iter().filter_map(|(queue, is_short)| is_short.then_some(queue)));
+        self.stock_those(|queue, shelf| short.contains(queue) || shelf.is_low() || shelf.level > LEAST_LEVEL).await
     }
 
-    async fn stock_those(&self, is_due: impl Fn(&Shelf) -> bool) -> Result<u64> {
+    async fn stock_those(&self, is_due: impl Fn(&QueueName, &Shelf) -> bool) -> Result<u64> {
         let mut ready = 0;
         for (queue, level) in self.campaigns().shelves.levels(is_due) {
             ready += self.store().stock(&queue, level).await?;
@@ -105,7 +108,7 @@ impl Stocker {
 impl Upkeep for Stocker {
     async fn run_once(&mut self) -> anyhow::Result<u64> {
         if Instant::now() < self.next_round {
-            return Ok(self.mesh.stock_those(Shelf::is_low).await?);
+            return Ok(self.mesh.stock_those(|_, shelf| shelf.is_low()).await?);
         }
         self.next_round = Instant::now() + ROUND;
         Ok(self.mesh.stock_all().await?)

@@ -1,5 +1,5 @@
-//! The campaigns' chores: requests whose jobs ended without an opinion, reviews that a crash cut short, and the rows
-//! of deleted campaigns.
+//! The campaigns' chores: requests whose jobs ended without an opinion, new credits, reviews that a crash cut short,
+//! and the rows of deleted campaigns.
 
 use std::time::Duration;
 
@@ -10,6 +10,8 @@ use crate::supervision::{Child, Periodic, Upkeep};
 
 /// How many requests are looked at each second.
 const REQUESTS: u64 = 1_000;
+/// How many batches of credits are added up in one statement.
+const CREDITS: u64 = 1_000;
 
 pub(super) struct Sweeper {
     store: Store,
@@ -29,7 +31,8 @@ impl Upkeep for Sweeper {
 
     async fn run_once(&mut self) -> anyhow::Result<u64> {
         self.swept_to = self.store.sweep_requests(self.swept_to, REQUESTS).await?;
-        if self.store.review_fields().await? {
+        let has_more_credits = self.store.roll_up_credits(CREDITS).await? == CREDITS;
+        if self.store.review_fields().await? || has_more_credits {
             return Ok(Self::BATCH);
         }
         Ok(self.store.purge_campaigns(Self::BATCH).await?)

@@ -1,14 +1,14 @@
 //! The campaigns' statements that requests share.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::stocker::LEAST_LEVEL;
 use crate::actors::Mesh;
-use crate::actors::queue::Wake;
 use crate::actors::writer::Write;
 use crate::actors::writes::store_for;
-use crate::model::{Lease, WorkerName};
-use crate::store::{Ballot, Result, Vote, Voter};
+use crate::model::{Lease, QueueName, limits};
+use crate::store::{Result, Vote, Voter};
 
 #[derive(Clone)]
 pub struct HandOut(pub Mesh);
@@ -31,13 +31,15 @@ impl Write for HandOut {
     }
 }
 
-/// It only reads, but gains as much from sharing a statement.
+/// For claims that found their queue empty. However many they are, they stock it once.
 #[derive(Clone)]
-pub struct FindBallots(pub Mesh);
+pub struct Restock(pub Mesh);
 
-impl Write for FindBallots {
-    type Item = (Lease, Option<WorkerName>);
-    type Answer = Option<Ballot>;
+impl Write for Restock {
+    /// With how many jobs the claim wants.
+    type Item = (QueueName, usize);
+    /// Whether the queue now has any.
+    type Answer = bool;
 
     fn bytes(_: &Self::Item) -> usize {
         0
@@ -47,11 +49,15 @@ impl Write for FindBallots {
         self.0.store().patience()
     }
 
-    async fn commit(&self, requests: &[&Vec<Self::Item>]) -> Result<Vec<Self::Answer>> {
-        store_for::<Self>(&self.0, requests)
-            .urgent()
-            .find_ballots(&Vec::from_iter(requests.iter().copied().flatten()))
-            .await
+    async fn commit(&self, requests: &[&Vec<Self::Item>]) -> Result<Vec<bool>> {
+        let claims = || requests.iter().copied().flatten();
+        let mut wanted = HashMap::<_, usize>::new();
+        claims().for_each(|(queue, jobs)| *wanted.entry(queue).or_default() += jobs);
+        let mut ready = HashMap::new();
+        for (queue, jobs) in wanted {
+            ready.insert(queue, self.0.store().stock(queue, jobs.clamp(LEAST_LEVEL, limits::BATCH)).await?);
+        }
+        Ok(claims().map(|(queue, _)| ready[queue] > 0).collect())
     }
 }
 
@@ -72,9 +78,10 @@ impl Write for Record {
 
     async fn commit(&self, requests: &[&Vec<Vote>]) -> Result<Vec<()>> {
         let votes = Vec::from_iter(requests.iter().copied().flatten());
+        let dropped = store_for::<Self>(&self.0, requests).urgent().record_opinions(&votes, LEAST_LEVEL).await?;
         // The database tells every node as well, but the caller's next claim could come before that.
-        for queue in store_for::<Self>(&self.0, requests).urgent().record_opinions(&votes, LEAST_LEVEL).await? {
-            self.0.queues().wake(&queue, Wake::SettingsChanged);
+        if !dropped.is_empty() {
+            self.0.queues().forget(&dropped);
         }
         self.0.watchers().wake(votes.iter().map(|vote| vote.ballot.lease.job));
         Ok(vec![(); votes.len()])

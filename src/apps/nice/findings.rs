@@ -6,12 +6,22 @@ use utoipa::ToSchema;
 use super::{Mode, Task};
 use crate::model::{Json, limits};
 
-/// Members are in alphabetical order throughout, which makes the JSON text canonical.
+/// As a client sends it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
     /// The near misses for detailed, and the nice numbers alone for niceonly.
     pub nice_numbers: Vec<Listed>,
     pub unique_distribution: Option<Vec<Bin>>,
+}
+
+/// The form in which honest findings agree, and are kept, at a third of the size. Members are in alphabetical order
+/// throughout, which makes the JSON text canonical.
+#[derive(Serialize, Deserialize)]
+pub struct Checked {
+    /// In ascending order.
+    pub nice_numbers: Vec<Listed>,
+    /// How many numbers have 1 distinct digit, 2, and so on up to the base.
+    pub unique_counts: Option<Vec<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -23,12 +33,12 @@ pub struct Listed {
 /// How many numbers have this many distinct digits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Bin {
-    pub count: u128,
+    pub count: u64,
     pub num_uniques: u32,
 }
 
 impl Findings {
-    /// Returns the form in which honest results agree: sorted, and without zero counts.
+    /// Returns them as [`Checked`], or the reason to refuse them.
     pub fn checked(mut self, mode: Mode, task: &Task) -> Result<Json, String> {
         if self.nice_numbers.len() > limits::BATCH {
             return Err(format!("it lists more than {} numbers", limits::BATCH));
@@ -39,12 +49,12 @@ impl Findings {
         }
         let least = mode.least_listed(task.base);
         self.nice_numbers.iter().try_for_each(|listed| listed.check(task, least))?;
-        self.unique_distribution = match (mode, self.unique_distribution) {
+        let unique_counts = match (mode, self.unique_distribution) {
             (Mode::Niceonly, _) => None,
-            (Mode::Detailed, Some(bins)) => Some(checked_bins(bins, &self.nice_numbers, task)?),
+            (Mode::Detailed, Some(bins)) => Some(checked_counts(&bins, &self.nice_numbers, task)?),
             (Mode::Detailed, None) => return Err("a detailed field needs its unique_distribution".to_owned()),
         };
-        Ok(Json::of(&self))
+        Ok(Json::of(&Checked { nice_numbers: self.nice_numbers, unique_counts }))
     }
 }
 
@@ -66,31 +76,26 @@ impl Listed {
     }
 }
 
-fn checked_bins(mut bins: Vec<Bin>, numbers: &[Listed], task: &Task) -> Result<Vec<Bin>, String> {
+fn checked_counts(bins: &[Bin], numbers: &[Listed], task: &Task) -> Result<Vec<u64>, String> {
     let base = task.base;
-    bins.retain(|bin| bin.count > 0);
-    bins.sort_unstable_by_key(|bin| bin.num_uniques);
-    if let Some(bin) = bins.iter().find(|bin| !(1..=base.get()).contains(&bin.num_uniques)) {
-        return Err(format!("no number has {} unique digits in base {}", bin.num_uniques, base.get()));
+    let mut counts = vec![0; base.get() as usize];
+    for &Bin { count, num_uniques } in bins.iter().filter(|bin| bin.count > 0) {
+        match num_uniques.checked_sub(1).and_then(|place| counts.get_mut(place as usize)) {
+            Some(counted @ 0) => *counted = count,
+            Some(_) => return Err(format!("the distribution counts num_uniques {num_uniques} twice")),
+            None => return Err(format!("no number has {num_uniques} unique digits in base {}", base.get())),
+        }
     }
-    if let Some([twice, _]) = bins.array_windows().find(|[one, next]| one.num_uniques == next.num_uniques) {
-        return Err(format!("the distribution counts num_uniques {} twice", twice.num_uniques));
-    }
-    if bins.iter().try_fold(0, |sum, bin| bin.count.checked_add(sum)) != Some(task.size()) {
+    if counts.iter().copied().map(u128::from).sum::<u128>() != task.size() {
         return Err(format!("the distribution's counts do not add up to the range_size of {}", task.size()));
     }
-    for uniques in base.cutoff() + 1..=base.get() {
-        let counted = count_of(&bins, uniques);
+    for (uniques, &counted) in (1..).zip(&counts).skip(base.cutoff() as usize) {
         let listed = numbers.iter().filter(|listed| listed.num_uniques == uniques).count();
-        if counted != listed as u128 {
+        if counted != listed as u64 {
             return Err(format!(
                 "the distribution counts {counted} with {uniques} unique digits, and {listed} are listed"
             ));
         }
     }
-    Ok(bins)
-}
-
-pub fn count_of(bins: &[Bin], num_uniques: u32) -> u128 {
-    bins.iter().find(|bin| bin.num_uniques == num_uniques).map_or(0, |bin| bin.count)
+    Ok(counts)
 }

@@ -10,14 +10,14 @@ use rand::seq::IndexedRandom;
 use tokio::sync::OnceCell;
 
 use super::claim_id::Cipher;
-use super::findings::{Bin, count_of};
+use super::findings::{Bin, Checked};
 use super::wire::{Find, Finds, NiceClaim, NiceSubmission, NiceValidation};
 use super::{Findings, Mode, Settings, Task};
 use crate::actors::Mesh;
 use crate::api::{Campaign, Code, Leaderboard, Problem, Top};
 use crate::http::{Access, Auth, Caller, Query, RawBody, Result, Route};
 use crate::model::{CampaignName, Field, Scope, WorkerName, limits};
-use crate::store::Voter;
+use crate::store::{Request, Voter};
 
 const FINDS: &str = "select json_build_object(
         'base', base, 'number', number, 'num_uniques', num_uniques, 'is_nice', num_uniques = base,
@@ -171,13 +171,12 @@ async fn submit(call: Call, body: RawBody) -> Result<Json<&'static str>> {
     let unknown = || Problem::invalid(format_args!("there is no claim {claim_id}"));
     let lease = call.cipher().await?.lease(claim_id).ok_or_else(unknown)?;
     let ballot = call.mesh.find_ballot(lease, Some(worker)).await?.ok_or_else(unknown)?;
-    let mode =
-        Mode::ALL.into_iter().find(|mode| ballot.verifier.as_deref() == Some(mode.name())).ok_or_else(unknown)?;
+    let Request { field, verifier, .. } = &ballot.request;
+    let mode = Mode::ALL.into_iter().find(|mode| verifier.as_deref() == Some(mode.name())).ok_or_else(unknown)?;
     call.may_work(mode)?;
 
-    let result =
-        Task::of(&ballot.field).and_then(|task| Findings { nice_numbers, unique_distribution }.checked(mode, &task));
-    let result = result.map_err(|reason| Problem::wrong_result(&ballot.field, reason))?;
+    let result = Task::of(field).and_then(|task| Findings { nice_numbers, unique_distribution }.checked(mode, &task));
+    let result = result.map_err(|reason| Problem::wrong_result(field, reason))?;
     if !ballot.is_cast {
         call.mesh.cast(ballot, result, call.address).await?;
     }
@@ -202,18 +201,17 @@ async fn validate(call: Call) -> Result<Json<NiceValidation>> {
     };
     let internal = |fault: String| Problem::new(Code::Internal, fault);
     let task = Task::of(&Field { campaign: name.clone(), start: settled.start, end: settled.end }).map_err(internal)?;
-    let findings: Findings = settled.result.parse().map_err(|error| internal(error.to_string()))?;
-    // Clients compare whole lists, and theirs have the zero counts.
-    let bins = findings.unique_distribution.unwrap_or_default();
-    let bin = |num_uniques| Bin { count: count_of(&bins, num_uniques), num_uniques };
+    let Checked { nice_numbers, unique_counts } =
+        settled.result.parse().map_err(|error| internal(error.to_string()))?;
+    let bins = (1..).zip(unique_counts.unwrap_or_default()).map(|(num_uniques, count)| Bin { count, num_uniques });
     Ok(Json(NiceValidation {
         base: task.base.get(),
         field_id: index.to_u128().unwrap_or_default(),
         range_start: task.range.start,
         range_end: task.range.end,
         range_size: task.size(),
-        unique_distribution: (1..=task.base.get()).map(bin).collect(),
-        nice_numbers: findings.nice_numbers,
+        unique_distribution: bins.collect(),
+        nice_numbers,
     }))
 }
 

@@ -83,7 +83,7 @@ mod tests {
             let uniques = Vec::from_iter(task.range.clone().map(|number| task.base.num_uniques(number)));
             for bin in findings.unique_distribution.iter().flatten() {
                 let expected = uniques.iter().filter(|uniques| **uniques == bin.num_uniques);
-                prop_assert_eq!(bin.count, expected.count() as u128);
+                prop_assert_eq!(bin.count, expected.count() as u64);
             }
             let stored = findings.checked(Mode::Detailed, &task).unwrap();
             prop_assert_eq!(stored.canonical(), stored.text());

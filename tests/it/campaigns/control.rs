@@ -49,7 +49,9 @@ async fn deleting_leaves_no_row_and_an_old_lease_cannot_reach_a_namesake() {
     let old = server.claim_one("q").await;
     server.delete("/v1/campaigns/c").await.expect(204);
     assert_eq!(server.counts("q").await, json!({"completed": 1}));
-    for table in ["gaps", "chunks", "requests", "ballots", "opinions", "fields", "credits", "deleted_passes"] {
+    for table in
+        ["gaps", "chunks", "requests", "ballots", "opinions", "fields", "credits", "new_credits", "deleted_passes"]
+    {
         let count = format!("select count(*) from workmesh.{table}");
         eventually(table, async || server.db().value::<i64>(&count).await == 0).await;
     }
@@ -72,7 +74,9 @@ async fn stocking_keeps_within_the_queues_max_depth() {
 
 #[tokio::test]
 async fn bad_campaigns_are_refused_by_cause_and_change_nothing() {
-    let server = Server::with_config("[runtimes.r]\nkind = 'external'\nresults = 'results'").await;
+    let config = "runtimes.r = { kind = 'external', results = 'results' }
+        pipelines.p = { dir = 'files', first = 's', stages.s = { command = ['true'], next = 'done/' } }";
+    let server = Server::with_config(config).await;
     let pass = |pass: Value| json!([pass]);
     for (key, value, cause) in [
         ("end", json!(5), "the range is empty"),
@@ -83,7 +87,8 @@ async fn bad_campaigns_are_refused_by_cause_and_change_nothing() {
         ("start", json!(""), "is not a whole number"),
         ("field_size", json!(0), "field_size must be at least 1"),
         ("size", json!(1), "unknown field `size`"),
-        ("passes", pass(json!({"queue": "r"})), "a runtime serves the queue r"),
+        ("passes", pass(json!({"queue": "r"})), "the queue r is kept for a runtime"),
+        ("passes", pass(json!({"queue": "p"})), "the queue p is kept for"),
         ("passes", json!([]), "passes must have"),
         ("passes", json!([{"queue": "q"}, {"queue": "q"}]), "passes[1]: another pass has the queue q"),
         ("passes", pass(json!({"queue": "q", "strategy": {"next": 0}})), "a weight above zero"),

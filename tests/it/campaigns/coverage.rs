@@ -131,6 +131,33 @@ async fn what_a_later_pass_settles_is_not_offered_to_an_earlier_one() {
 }
 
 #[tokio::test]
+async fn an_earlier_pass_does_not_recheck_what_a_later_one_has_settled() {
+    let server = Server::start().await;
+    let passes = json!([{"queue": "q", "strategy": {"next": 1, "recheck": 1}}, {"queue": "later"}]);
+    server.put("/v1/campaigns/c", json!({"start": 0, "end": 2, "field_size": 1, "passes": passes})).await.expect(201);
+    answer_all(&server, "q", &claim_as(&server, "q", "quick", 2).await).await;
+    answer_all(&server, "later", &claim_as(&server, "later", "thorough", 1).await).await;
+    assert_eq!(drain(&server, "q", "checker").await, [1]);
+}
+
+#[tokio::test]
+async fn a_covered_field_leaves_the_buffer_of_another_node_and_its_neighbours_stay() {
+    let config = "queues.q.buffer = { threshold = 0, amount = 3 }";
+    let buffering = Server::with_config(config).await;
+    let campaign = json!({"start": 0, "end": 3, "field_size": 1, "passes": [{"queue": "q"}, {"queue": "later"}]});
+    buffering.put("/v1/campaigns/c", campaign).await.expect(201);
+    let buffer = async || buffering.get("/status").await.ok()["queues"]["q"].take();
+    eventually("a full buffer", async || buffer().await["buffered"] == 3).await;
+    let refills = buffer().await["refills"].take();
+
+    let other = Server::builder().database(buffering.db()).config(config).start().await;
+    answer_all(&other, "later", &claim_as(&other, "later", "thorough", 1).await).await;
+    eventually("the field leaves", async || buffer().await["buffered"] == 2).await;
+    assert_eq!(buffer().await["refills"], refills);
+    assert_eq!(drain(&buffering, "q", "quick").await, [1, 2]);
+}
+
+#[tokio::test]
 async fn two_nodes_stock_one_queue_and_no_field_comes_twice() {
     let one = Server::start().await;
     let other = Server::builder().database(one.db()).start().await;

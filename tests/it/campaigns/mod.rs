@@ -1,5 +1,6 @@
 mod control;
 mod coverage;
+mod plans;
 mod quorum;
 mod verifiers;
 

@@ -106,6 +106,36 @@ async fn a_field_whose_job_is_given_back_cancelled_or_deleted_comes_again() {
 }
 
 #[tokio::test]
+async fn a_lease_that_was_failed_or_released_has_no_vote_even_once_the_job_has_moved_on() {
+    let server = Server::start().await;
+    create(&server, 1, json!({})).await;
+    let mut given_up = Vec::new();
+    for (verb, body) in [("release", json!({})), ("fail", json!({"error": "no", "retry_in": 0}))] {
+        given_up.push(server.claim_one("q").await);
+        server.settle(given_up.last().unwrap(), verb, body).await.ok();
+    }
+    let current = server.claim_one("q").await;
+    for job in &given_up {
+        server.settle(job, "complete", json!({"result": "stale"})).await.problem(409, "lease_lost");
+    }
+    server.complete(&current, json!("fresh")).await;
+    assert_eq!(results(&server, "").await[0]["result"], "fresh");
+    assert_eq!(server.db().value::<i64>("select count(*) from workmesh.ballots").await, 0);
+}
+
+#[tokio::test]
+async fn a_first_opinion_that_comes_after_its_worker_was_disqualified_settles_nothing() {
+    let server = Server::start().await;
+    create(&server, 1, json!({})).await;
+    let jobs = claim_as(&server, "q", "cheat", 1).await;
+    server.post("/v1/campaigns/c/disqualify", json!({"worker": "cheat"})).await.ok();
+    answer_all(&server, "q", &jobs).await;
+    assert_eq!(progress(&server).await, json!(["running", 0, 0]));
+    answer(&server, "honest", json!("right")).await;
+    assert_eq!(results(&server, "").await[0]["result"], "right");
+}
+
+#[tokio::test]
 async fn disqualifying_a_worker_reopens_its_fields_and_reinstating_it_settles_them() {
     let server = Server::start().await;
     create(&server, 3, json!({})).await;
@@ -121,6 +151,20 @@ async fn disqualifying_a_worker_reopens_its_fields_and_reinstating_it_settles_th
     server.cli(&["campaigns", "reinstate", "c", "<cheat>"]).await.ok();
     let standing = results(&server, "").await;
     assert_eq!(Vec::from_iter(standing.iter().map(|line| &line["result"])), ["honest", "<cheat>"]);
+}
+
+#[tokio::test]
+async fn the_leaderboard_is_the_same_before_and_after_its_credits_are_added_up() {
+    let server = Server::start().await;
+    create(&server, 4, json!({})).await;
+    for expected in [json!([["a", 1], ["b", 1]]), json!([["a", 2], ["b", 2]])] {
+        answer(&server, "a", json!(0)).await;
+        answer(&server, "b", json!(0)).await;
+        assert_eq!(credits(&server).await, expected);
+        let waiting = "select count(*) from workmesh.new_credits";
+        eventually("the roll-up", async || server.db().value::<i64>(waiting).await == 0).await;
+        assert_eq!(credits(&server).await, expected);
+    }
 }
 
 #[tokio::test]
