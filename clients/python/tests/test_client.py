@@ -64,6 +64,9 @@ def test_a_refusal_names_its_cause(client, queue):
     with pytest.raises(workmesh.Refused, match="prio") as refusal:
         client.enqueue(queue, 1, prio=1)
     assert refusal.value.code == "invalid_request"
+    for one_payload in ["text", {"to": "a"}]:
+        with pytest.raises(TypeError, match="list of payloads"):
+            client.enqueue_all(queue, one_payload)
     with pytest.raises(workmesh.Refused, match="queue name"):
         client.enqueue("a/b", 1)
     with pytest.raises(workmesh.Refused, match="unauthorized"):

@@ -34,6 +34,10 @@ def test_every_job_gets_its_own_result(client, queue, kind):
     assert [(job.result, job.attempt) for job in jobs] == [(n * 2, 1) for n in range(1100)]
 
 
+def test_an_async_function_behind_a_plain_one_is_run(client, queue):
+    assert drain(client, queue, [7], lambda job: asyncio.sleep(0, job.payload))[0].result == 7
+
+
 def running(client, queue):
     return client.request("GET", f"/v1/queues/{queue}")["counts"]["running"]
 

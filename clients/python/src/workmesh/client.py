@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, Self, Unpack
 from urllib.parse import quote
@@ -42,6 +42,8 @@ class Client:
 
     def enqueue_all(self, queue: str, jobs: Iterable[object]) -> list[Enqueued]:
         """Enqueues up to 10,000 payloads or `NewJob`s: all of them, or none."""
+        if isinstance(jobs, str | bytes | Mapping):
+            raise TypeError(f"enqueue_all takes a list of payloads, not one {type(jobs).__name__}; see enqueue")
         body = [job.fields if isinstance(job, NewJob) else {"payload": job} for job in jobs]
         if not body:
             return []

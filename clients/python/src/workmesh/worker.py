@@ -100,10 +100,15 @@ class Worker:
             for job in jobs:
                 waiting.put(job)
 
+        def attempt(job: Assignment) -> Any:
+            result = self._call(session, job)
+            # An async function that a plain decorator hides, or an object with an async `__call__`.
+            return asyncio.run(result) if inspect.iscoroutine(result) else result
+
         def serve() -> None:
             while job := waiting.get():
                 while job:
-                    job = session.settle(job, job._settlement(functools.partial(self._call, session, job)))
+                    job = session.settle(job, job._settlement(functools.partial(attempt, job)))
 
         session = self._begin(start, drain)
         # Daemons, since a function that was abandoned must not keep the process alive.
