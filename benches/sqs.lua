@@ -43,7 +43,7 @@ local function drain()
   elseif protocol == "apart" then
     return native("claim", done and '{"max":0,"complete":' .. array('{"lease":"%s"}', done) .. "}" or '{"max":' .. batch .. "}")
   elseif not done then
-    return sqs("ReceiveMessage", '"MaxNumberOfMessages":' .. batch)
+    return sqs("ReceiveMessage", '"MessageSystemAttributeNames":["All"],"MaxNumberOfMessages":' .. batch)
   elseif batch == 1 then
     return sqs("DeleteMessage", '"ReceiptHandle":"' .. done[1] .. '"')
   end

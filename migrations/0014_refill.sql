@@ -137,7 +137,7 @@ create function workmesh.refill(
 ) returns table (
     job_slot int, job_id bigint, job_priority int, job_attempt int, job_payload text, job_checkpoint text,
     job_lease_until timestamptz, job_lease_for float8, job_timeout float8, job_group text, job_attributes text,
-    job_parents text, job_is_last boolean, summary text
+    job_parents text, job_is_last boolean, job_created_at timestamptz, summary text
 ) language plpgsql as $$
 declare
     -- Where a queue's payloads pass its share of 16 MiB, it gets no more.
@@ -222,7 +222,7 @@ begin
                 ) as held
                 where job.ctid = place
                 returning picked.slot, id, priority, attempt, payload, checkpoint, lease_until, job.lease_for,
-                    coalesce(timeout, v_timeouts[n]) as timeout, "group", attributes, unmet, n,
+                    coalesce(timeout, v_timeouts[n]) as timeout, "group", attributes, unmet, n, created_at,
                     attempt - coalesce(attempts_before, 0) >= coalesce(max_attempts, v_max_attempts[n]) as is_last,
                     workmesh.seconds_between(greatest(run_at, created_at), picked_at) as waited
             ), ticket as (
@@ -233,7 +233,7 @@ begin
             )
             select slot - 1, id, priority, attempt, payload, checkpoint, lease_until, lease_for, timeout,
                 "group"::text collate "default", attributes::text,
-                case when unmet is not null then workmesh.parent_results(id) end, is_last, null::text
+                case when unmet is not null then workmesh.parent_results(id) end, is_last, created_at, null::text
             from leased;
     end if;
 

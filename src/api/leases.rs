@@ -51,6 +51,9 @@ pub struct ClaimedJob {
     pub payload: Json,
     /// The last one that an earlier attempt sent.
     pub checkpoint: Option<Json>,
+    /// Known only inside the server.
+    #[serde(skip)]
+    pub enqueued_at: Option<Timestamp>,
     pub lease_expires_at: Timestamp,
     /// How long the lease lasts, and each heartbeat renews it for. Time heartbeats by this: clocks differ.
     pub lease_for: Span,

@@ -177,7 +177,7 @@ impl Store {
 /// Deals the rows out to the refills that they belong to.
 fn answers(refills: &[&Refill], fences: &[i64], rows: &[Row]) -> Result<Vec<Refilled>> {
     let (last, mut rows) = rows.split_last().ok_or_else(|| internal("a refill without a summary"))?;
-    let Summary { added, accepted, outlooks } = parse(last.get(13))?;
+    let Summary { added, accepted, outlooks } = parse(last.get(14))?;
     let mut added = added.into_iter().flatten();
     let mut accepted = accepted.into_iter().flatten().chain(iter::repeat(true));
     let mut outlooks = outlooks.into_iter().flatten().peekable();
@@ -211,6 +211,7 @@ fn leased(row: &Row, fence: i64) -> Result<Leased> {
         last_attempt: row.get(12),
         payload: row.try_get(4).map_err(internal)?,
         checkpoint: row.try_get(5).map_err(internal)?,
+        enqueued_at: row.get(13),
         lease_expires_at: row.get(6),
         lease_for: Span::try_from_secs(row.get(7)).unwrap_or(Span::MAX),
         timeout: row.get(8),

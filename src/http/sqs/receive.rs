@@ -12,7 +12,7 @@ use super::message::{self, Attributes, Envelope, TRACE_HEADER, check_token};
 use super::{Call, Result, receipts};
 use crate::model::{Scope, Span, WorkerName, limits};
 use crate::store::Slot;
-use crate::store::sqs::{Delivery, SqsQueue, Times};
+use crate::store::sqs::{Delivery, SqsQueue};
 
 const SENT: &str = "SentTimestamp";
 const FIRST_RECEIVED: &str = "ApproximateFirstReceiveTimestamp";
@@ -88,12 +88,15 @@ pub async fn receive(call: &Call<'_>, asked: Receive) -> Result<Received> {
         call.store().sqs_record_receive(&queue.name, attempt_id, &ids).await?;
     }
     let wants_times = asked.wants(SENT) || asked.wants(FIRST_RECEIVED);
-    let mut times = if wants_times { call.store().sqs_times(&ids).await? } else { Vec::new() }.into_iter();
+    if wants_times && deliveries.iter().any(|delivery| delivery.times.is_none()) {
+        let times = call.store().sqs_times(&ids).await?;
+        deliveries.iter_mut().zip(times).for_each(|(delivery, times)| delivery.times = Some(times));
+    }
     if hidden_for == Span::ZERO {
         let changes = Vec::from_iter(deliveries.iter().map(|delivery| (delivery.lease, Span::ZERO)));
         receipts::hide(call, &queue, &changes).await?;
     }
-    let messages = deliveries.into_iter().map(|delivery| asked.message(call, &queue, delivery, times.next()));
+    let messages = deliveries.into_iter().map(|delivery| asked.message(call, &queue, delivery));
     Ok(Received { messages: messages.collect() })
 }
 
@@ -119,8 +122,8 @@ impl Receive {
         names.any(|name| name == attribute || name == "All")
     }
 
-    fn message(&self, call: &Call<'_>, queue: &SqsQueue, delivery: Delivery, times: Option<Times>) -> Message {
-        let Delivery { lease, attempt, payload, group, attributes } = delivery;
+    fn message(&self, call: &Call<'_>, queue: &SqsQueue, delivery: Delivery) -> Message {
+        let Delivery { lease, attempt, payload, group, attributes, times } = delivery;
         // A job that did not come through SQS may have attributes of any shape.
         let envelope: Envelope = attributes.and_then(|attributes| attributes.parse().ok()).unwrap_or_default();
         let Envelope { mut message_attributes, trace_header, deduplication_id, dead_letter_source } = envelope;

@@ -14,6 +14,8 @@ pub struct Delivery {
     pub payload: Json,
     pub group: Option<String>,
     pub attributes: Option<Json>,
+    /// None until read, where the lease alone does not tell.
+    pub times: Option<Times>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +41,13 @@ pub enum Standing {
 }
 
 impl From<ClaimedJob> for Delivery {
-    fn from(ClaimedJob { lease, attempt, payload, group, attributes, .. }: ClaimedJob) -> Self {
-        Self { lease, attempt, payload, group, attributes }
+    fn from(job: ClaimedJob) -> Self {
+        let ClaimedJob { lease, attempt, payload, group, attributes, enqueued_at, .. } = job;
+        // A timeout may have cut the lease short, and then its end does not say when it began.
+        let leased_at = job.lease_expires_at.checked_sub(job.lease_for.0).ok().filter(|_| job.timeout.is_none());
+        let times = enqueued_at.zip(leased_at.filter(|_| attempt == 1));
+        let times = times.map(|(sent_at, first_received_at)| Times { sent_at, first_received_at });
+        Self { lease, attempt, payload, group, attributes, times }
     }
 }
 
@@ -98,6 +105,7 @@ impl Store {
             payload: row.get(3),
             group: row.get(4),
             attributes: row.get(5),
+            times: None,
         });
         Ok(deliveries.collect())
     }
