@@ -22,6 +22,8 @@ create table workmesh.queues (
 );
 
 create index queues_by_prune_time on workmesh.queues (prune_at);
+-- Each settlement asks, and mostly of a queue that is not here.
+create index queues_with_slots on workmesh.queues (name) where settings ?| '{concurrency,group_concurrency}';
 
 -- For a `from` clause, where it becomes part of the query and so costs no call for each row.
 create function workmesh.settings_of(p_queue text) returns table (settings jsonb) language sql stable as $$

@@ -43,7 +43,7 @@ begin
     )
     select array(select id from gone), array(
         select queue from counted
-        where (select settings ?| '{concurrency,group_concurrency}' from workmesh.queues where name = queue))
+        where (select true from workmesh.queues where name = queue and settings ?| '{concurrency,group_concurrency}'))
     into moved, v_limited;
     if v_limited <> '{}' then
         perform workmesh.announce_free_slots(v_limited);
