@@ -1,12 +1,12 @@
 //! Who may do what.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::name::{check_name, checked_text};
 use super::{QueueName, WorkerName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
@@ -34,6 +34,11 @@ impl fmt::Display for Scope {
 #[schema(value_type = String, pattern = "^[A-Za-z0-9_*-][A-Za-z0-9_.:*-]{0,127}$")]
 pub struct QueuePattern(Arc<str>);
 
+checked_text!(QueuePattern, |pattern| {
+    let fault = |_| format!("{pattern:?} is not a queue pattern: write a queue's name, with * for any part of it");
+    check_name("queue", &pattern.replace('*', "x")).map_err(fault)
+});
+
 impl QueuePattern {
     pub fn any() -> Self {
         Self("*".into())
@@ -47,66 +52,13 @@ impl QueuePattern {
     }
 }
 
-impl FromStr for QueuePattern {
-    type Err = String;
-
-    fn from_str(pattern: &str) -> Result<Self, String> {
-        match pattern.replace('*', "x").parse::<QueueName>() {
-            Ok(_) => Ok(Self(pattern.into())),
-            Err(_) => {
-                Err(format!("{pattern:?} is not a queue pattern: write a queue's name, with * for any part of it"))
-            }
-        }
-    }
-}
-
-impl TryFrom<String> for QueuePattern {
-    type Error = String;
-
-    fn try_from(pattern: String) -> Result<Self, String> {
-        pattern.parse()
-    }
-}
-
-impl fmt::Display for QueuePattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// Written like a queue's name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
 #[schema(value_type = String, pattern = "^[A-Za-z0-9_-][A-Za-z0-9_.:-]{0,127}$")]
-pub struct TokenName(QueueName);
+pub struct TokenName(Arc<str>);
 
-impl TokenName {
-    pub fn as_str(&self) -> &str {
-        self.0.as_str()
-    }
-}
-
-impl FromStr for TokenName {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        name.parse().map(Self).map_err(|fault: String| fault.replace("is not a queue name", "is not a token name"))
-    }
-}
-
-impl TryFrom<String> for TokenName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl fmt::Display for TokenName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+checked_text!(TokenName, |name| check_name("token", name));
 
 /// What a token allows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

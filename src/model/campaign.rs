@@ -1,9 +1,9 @@
-use std::fmt;
-use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::name::{check_name, checked_text};
 use super::{Natural, QueueName};
 
 const MOST_PASSES: usize = 16;
@@ -12,35 +12,10 @@ const MOST_OPINIONS: u32 = 1_000;
 /// Spelled as a queue's name is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
-pub struct CampaignName(QueueName);
+#[schema(value_type = QueueName)]
+pub struct CampaignName(Arc<str>);
 
-impl CampaignName {
-    pub fn as_str(&self) -> &str {
-        self.0.as_str()
-    }
-}
-
-impl FromStr for CampaignName {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        name.parse().map(Self).map_err(|fault| fault.replace("a queue name", "a campaign name"))
-    }
-}
-
-impl TryFrom<String> for CampaignName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl fmt::Display for CampaignName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+checked_text!(CampaignName, |name| check_name("campaign", name));
 
 /// The numbers from `start` up to but not including `end`, cut into fields, of which the last may be short.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 use utoipa::openapi::{RefOr, Schema};
 
+use super::name::checked_text;
 use super::{JobId, Json, Span, limits};
 
 /// The right to write to a job. Opaque to users, and safe in a URL.
@@ -136,36 +137,10 @@ pub enum Refusal {
 #[schema(value_type = String)]
 pub struct WorkerName(Arc<str>);
 
-impl WorkerName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for WorkerName {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        if name.is_empty() || name.len() > 256 || name.contains(char::is_control) {
-            return Err("a worker's name has 1 to 256 bytes, and no control characters");
-        }
-        Ok(Self(name.into()))
-    }
-}
-
-impl TryFrom<String> for WorkerName {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        name.parse()
-    }
-}
-
-impl fmt::Display for WorkerName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+checked_text!(WorkerName, |name| {
+    let is_fit = (1..=256).contains(&name.len()) && !name.contains(char::is_control);
+    is_fit.then_some(()).ok_or_else(|| "a worker's name has 1 to 256 bytes, and no control characters".to_owned())
+});
 
 #[cfg(test)]
 mod tests {

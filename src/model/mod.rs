@@ -6,6 +6,7 @@ mod job;
 mod json;
 mod lease;
 pub mod limits;
+mod name;
 mod natural;
 mod opinion;
 mod queue;

@@ -1,11 +1,10 @@
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::name::{check_name, checked_text};
 use super::{Span, limits};
 
 /// 1 to 128 letters, digits, `_`, `-`, `.` or `:`, not beginning with `.` or `:`.
@@ -14,42 +13,7 @@ use super::{Span, limits};
 #[schema(value_type = String, pattern = "^[A-Za-z0-9_-][A-Za-z0-9_.:-]{0,127}$")]
 pub struct QueueName(Arc<str>);
 
-impl QueueName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for QueueName {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        check_name("queue", name).map(|()| Self(name.into()))
-    }
-}
-
-/// The rule for a name that stands in URLs, logs and metrics as it is.
-pub(super) fn check_name(kind: &str, name: &str) -> Result<(), String> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);
-    if (1..=128).contains(&name.len()) && name.bytes().all(allowed) && !name.starts_with(['.', ':']) {
-        return Ok(());
-    }
-    Err(format!("{name:?} is not a {kind} name: use 1 to 128 letters, digits, _ - . or :, and no . or : first"))
-}
-
-impl TryFrom<String> for QueueName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl fmt::Display for QueueName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+checked_text!(QueueName, |name| check_name("queue", name));
 
 /// A queue's settings. In the config file and in a patch, those left out keep their value; a patch resets one to
 /// its default with `null`. In a reply the defaults are filled in.

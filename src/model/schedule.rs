@@ -1,8 +1,7 @@
 //! Schedules, and which of their ticks become jobs.
 
-use std::fmt;
 use std::iter;
-use std::str::FromStr;
+use std::sync::Arc;
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
@@ -11,6 +10,7 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::name::{check_name, checked_text};
 use super::{Json, NewJob, QueueName, Span};
 
 /// One pass enqueues no more ticks than this, and the next goes on.
@@ -20,35 +20,9 @@ const MOST_TICKS: usize = 1_000;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
 #[schema(value_type = String, pattern = "^[A-Za-z0-9_-][A-Za-z0-9_.:-]{0,127}$")]
-pub struct ScheduleName(String);
+pub struct ScheduleName(Arc<str>);
 
-impl ScheduleName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for ScheduleName {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        super::queue::check_name("schedule", name).map(|()| Self(name.to_owned()))
-    }
-}
-
-impl TryFrom<String> for ScheduleName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl fmt::Display for ScheduleName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+checked_text!(ScheduleName, |name| check_name("schedule", name));
 
 /// What to enqueue, and when. Give `cron` or `every`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
