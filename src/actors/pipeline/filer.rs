@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -15,8 +15,8 @@ use crate::spool::{Departure, FileRecord, Findings, Hold};
 use crate::supervision::{Child, Reply};
 
 const BATCH: usize = 128;
-/// A batch costs three flushes and a commit, whatever its size. While more files are on their way, they get this
-/// long to gather.
+/// A batch costs three flushes and a commit, whatever its size. While more files are on their way, they get up to
+/// this long to gather.
 const GATHER: Duration = Duration::from_millis(8);
 
 pub struct Filing {
@@ -58,7 +58,6 @@ impl Worker for Filer {
 
     async fn work(&mut self, batch: Vec<Self::Task>) {
         let (files, spool) = (self.0.clone(), self.0.opened().await);
-        let more_are_coming = !self.is_full(&batch) && spool.files() > batch.len() as u64;
         blocking(move || {
             // A restarted filer may find its predecessor's last batch still running.
             let _alone = files.filing.lock();
@@ -72,8 +71,15 @@ impl Worker for Filer {
             }
         })
         .await;
-        if more_are_coming {
-            tokio::time::sleep(GATHER).await;
+        self.gather().await;
+    }
+}
+
+impl Filer {
+    async fn gather(&self) {
+        let (began, Self(files)) = (Instant::now(), self);
+        while began.elapsed() < GATHER && files.filer.vitals().depth() < BATCH.min(files.spooled() as usize) {
+            tokio::time::sleep(GATHER / 8).await;
         }
     }
 }
