@@ -34,7 +34,7 @@ impl Attempt {
             Err(Fault::Attempt(reason)) => Report::fail(reason),
             Err(Fault::Setup(reason)) => {
                 self.pipeline.complain(&reason);
-                Outcome::Released { delay: SETUP_PAUSE, reason: Some(reason) }.into()
+                Report::release(SETUP_PAUSE).because(reason)
             }
         }
     }
