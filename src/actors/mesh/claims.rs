@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::leases::{check_lease_time, check_outcomes};
 use super::{Mesh, bounded};
-use crate::actors::queue::{Ask, Finished, MOST_RIDING_RESULTS, Parcel, Riders, Waiter};
+use crate::actors::queue::{Ask, MOST_RIDING_RESULTS, Parcel, Riders, Waiter};
 use crate::actors::writer::{Submit, Write};
 use crate::actors::writes::{Refills, Settle};
 use crate::api::{Claim, Claimed, ClaimedJob, Code, Complete, Heartbeat, Problem, Refused};
@@ -90,22 +90,6 @@ impl Mesh {
     /// oldest first, and the group then waits for all of them.
     pub async fn take_runs(&self, queue: &QueueName, max: usize, wait: Span, slot: Slot) -> Result<Vec<ClaimedJob>> {
         self.ask(&Want { queue, max, wait, slot, in_runs: true }, None)?.await
-    }
-
-    /// As [`Self::settle`], for a runner that claims in requests of their own. A few results share the next refill's commit.
-    pub async fn settle_in(&self, queue: &QueueName, mut settlements: Vec<Settlement>) -> Result<Vec<bool>> {
-        check_outcomes(&mut settlements)?;
-        let is_usual = self.queues().flows_freely(queue) && !settlements.iter().any(Settlement::may_be_vote);
-        if is_usual && Riders::can_take(&settlements) {
-            let (reply, verdicts) = oneshot::channel();
-            // If the actor or the refill refuses them, they go to the writer. Settling twice does no harm.
-            self.queues().tell(self, queue, Finished(Submit { request: settlements.clone(), reply: Some(reply) })).ok();
-            match self.answer_in_time(Duration::ZERO, verdicts).await {
-                Err(problem) if problem.code != Code::DatabaseUnavailable => {}
-                verdicts => return verdicts,
-            }
-        }
-        self.settle(settlements).await
     }
 
     /// Sends the results to the queue's actor with the claim, so that one commit can serve both.

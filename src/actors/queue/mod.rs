@@ -64,13 +64,6 @@ impl Message for Ask {
     type Result = ();
 }
 
-/// Results without a claim, which others' claims may have a refill for.
-pub struct Finished(pub Submit<Settle>);
-
-impl Message for Finished {
-    type Result = ();
-}
-
 /// Jobs for a queue whose claims are starving. If they still are, one commit both stores and leases them.
 pub struct Offer(pub Submit<Enqueue>);
 
@@ -235,14 +228,6 @@ impl Handler<Ask> for Queue {
             self.review_by(waiter.deadline, ctx);
         }
         self.demand.add(waiter);
-    }
-}
-
-impl Handler<Finished> for Queue {
-    type Result = ();
-
-    fn handle(&mut self, Finished(results): Finished, _: &mut Context<Self>) {
-        self.results.push(results);
     }
 }
 

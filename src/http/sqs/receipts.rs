@@ -66,7 +66,7 @@ async fn delete_all(call: &Call<'_>, queue: &SqsQueue, receipts: &[Receipt]) -> 
     }
     let outcome = || Outcome::Completed { result: Json::default(), flags: Vec::new() };
     let settlements = leases.iter().flatten().map(|&lease| Settlement { lease, outcome: outcome() });
-    call.mesh.settle_in(&queue.name, settlements.collect()).await?;
+    call.mesh.settle(settlements.collect()).await?;
     Ok(leases.into_iter().map(|lease| lease.map(|_| Done {})).collect())
 }
 
