@@ -58,6 +58,7 @@ create table workmesh.jobs (
     fillfactor = 45,
     autovacuum_vacuum_scale_factor = 0.05,
     autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_insert_threshold = -1,    -- it would rewrite a whole backlog, just before that is deleted
     autovacuum_vacuum_cost_delay = 0,
     vacuum_truncate = false
 );
