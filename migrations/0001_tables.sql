@@ -120,7 +120,7 @@ create view workmesh.all_jobs as
         started_at, null, finished_at, fence, lease_end, history
     from workmesh.finished;
 
--- A lease's deadline has no index. Instead each refill leaves one ticket, which says when to look at its jobs.
+-- A lease's deadline has no index. Instead a refill leaves a ticket for each deadline, with the jobs to look at then.
 create table workmesh.tickets (
     check_at timestamptz not null,
     refill bigint,

@@ -180,6 +180,10 @@ begin
     for n in 1..cardinality(p_queues) loop
         v_pick := v_picks[n];
         if v_plainly[n] = 0 or v_pick.bytes > c_most_bytes or p_thorough[n] and cardinality(v_pick.places) < p_wanted[n] then
+            if cardinality(p_queues) > 1 then
+                -- The others must not wait at this queue's gate. Each is tried again on its own.
+                perform from workmesh.gates where queue = p_queues[n] for update nowait;
+            end if;
             v_stretch := coalesce(p_ends[n - 1], 0) + 1;
             v_ruled := workmesh.pick_by_rules(
                 p_queues[n], p_wanted[n], p_demand[n], p_highs[v_stretch:p_ends[n]], p_lows[v_stretch:p_ends[n]],
@@ -227,7 +231,7 @@ begin
                     workmesh.seconds_between(greatest(run_at, created_at), picked_at) as waited
             ), ticket as (
                 insert into workmesh.tickets
-                select least(min(lease_until), v_now + '1 hour'), p_fences[1], array_agg(id) from leased
+                select least(lease_until, v_now + '1 hour'), p_fences[1], array_agg(id) from leased group by lease_until
             ), moved as (
                 insert into workmesh.moves select p_queues[n], 'ready', 'running', count(*), sum(waited) from leased group by n
             )

@@ -10,17 +10,23 @@ use crate::supervision::{Child, Periodic, Upkeep};
 
 const TICK: Duration = Duration::from_millis(100);
 const ROUND: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(60);
+const MOST_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Surveyor {
     mesh: Mesh,
     round_at: Instant,
+    /// How long the last round took, whether or not it was answered.
+    round_took: Duration,
 }
 
 impl Surveyor {
     pub fn child(mesh: &Mesh) -> Child {
         let mesh = mesh.clone();
-        Periodic::child("surveyor", TICK, move || Self { mesh: mesh.clone(), round_at: Instant::now() })
+        Periodic::child("surveyor", TICK, move || Self {
+            mesh: mesh.clone(),
+            round_at: Instant::now(),
+            round_took: Duration::ZERO,
+        })
     }
 }
 
@@ -38,12 +44,15 @@ impl Upkeep for Surveyor {
             return Ok(0);
         }
         // A database that has gone silent must be given up on soon, unless a slow answer is to be expected.
-        let patience = if queues.any_cluttered() { PATIENCE } else { Duration::ZERO };
-        let surveys = self.mesh.store().more_patient(patience).survey(&names).await?;
+        let store = self.mesh.store().more_patient(MOST_PATIENCE.min(self.round_took * 2));
+        let (surveys, took) = (store.survey(&names).await, began.elapsed());
+        if is_round {
+            self.round_took = took;
+        }
+        let surveys = surveys?;
         queues.surveyed(&names, &surveys);
 
         // A slow survey keeps to a share of the time.
-        let took = began.elapsed();
         if is_round {
             self.round_at = Instant::now() + (took * 100).clamp(ROUND, 5 * ROUND).max(took * 20);
         }

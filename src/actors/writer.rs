@@ -1,5 +1,5 @@
 //! Group commit. A writer sends at once when it is idle, and otherwise gathers what arrives while a commit is in
-//! flight. There is no timer: a lone request waits for nothing, and a crowd shares one statement and one flush.
+//! flight. Nothing lingers for company: a lone request waits for nothing, and a crowd shares one statement and one flush.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ const WORTH_ITS_OWN_COMMIT: usize = 250;
 const MOST_IN_FLIGHT: usize = 3;
 /// How many requests may be on their own at once, after their batch failed.
 const MOST_ALONE: usize = 1_024;
+const REMINDER: Duration = Duration::from_millis(20);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A kind of write whose requests can share a transaction.
@@ -73,6 +74,7 @@ pub struct Writer<W: Write> {
     weight: usize,
     in_flight: usize,
     last_sent: Instant,
+    has_reminder: bool,
     alone: usize,
     /// Requests on their own take turns, so that they leave the pool to the others.
     turn: Arc<Semaphore>,
@@ -93,6 +95,7 @@ impl<W: Write> Writer<W> {
             weight: 0,
             in_flight: 0,
             last_sent: Instant::now(),
+            has_reminder: false,
             alone: 0,
             turn: Arc::new(Semaphore::new(2)),
             is_stopping: false,
@@ -104,6 +107,13 @@ impl<W: Write> Writer<W> {
         let has_room = self.in_flight == 0 || self.in_flight < MOST_IN_FLIGHT && may_follow();
         if has_room && !self.batch.is_empty() {
             self.send_batch(ctx);
+        } else if !self.batch.is_empty() && W::FOLLOW_AFTER < Duration::MAX && !self.has_reminder {
+            // Should the batch ahead stall, no more mail may come to prompt this one.
+            self.has_reminder = true;
+            ctx.run_later(REMINDER, |writer, ctx| {
+                writer.has_reminder = false;
+                writer.proceed(ctx);
+            });
         }
         let work = self.in_flight + self.alone + self.batch.len() + self.mailbox.vitals().depth();
         if self.is_stopping && work == 0 {

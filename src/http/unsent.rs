@@ -11,14 +11,17 @@ use actix_web::http::Method;
 use bytes::Bytes;
 use futures_util::stream;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::api::{Code, Problem};
 
 /// A reply up to this size goes out as it is, and a larger one in pieces of it.
 const PIECE: usize = 128 * 1024;
 const MOST_BYTES: usize = 128 * 1024 * 1024;
-/// A client that reads nothing for this long loses the rest of its reply.
+/// A client that reads nothing for this long loses the rest of its reply,
 const PATIENCE: Duration = Duration::from_secs(30);
+/// and so does one that takes this long over all of it.
+const TIME_TO_READ: Duration = Duration::from_secs(120);
 
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -45,7 +48,7 @@ fn in_pieces(reply: Bytes) -> BoxBody {
     let ((sender, mut receiver), size) = (mpsc::channel(1), reply.len());
     BYTES.fetch_add(size, Relaxed);
     let unsent = Unsent(reply);
-    actix_web::rt::spawn(async move {
+    actix_web::rt::spawn(timeout(TIME_TO_READ, async move {
         // Copies, since a slice that is stuck on its way would keep the whole reply.
         for piece in unsent.0.chunks(PIECE).map(Bytes::copy_from_slice) {
             if sender.send_timeout(Ok::<_, Infallible>(piece), PATIENCE).await.is_err() {
@@ -53,7 +56,7 @@ fn in_pieces(reply: Bytes) -> BoxBody {
             }
         }
         drop(unsent);
-    });
+    }));
     SizedStream::new(size as u64, stream::poll_fn(move |task| receiver.poll_recv(task))).boxed()
 }
 

@@ -138,6 +138,56 @@ async fn refills_of_many_queues_share_a_commit_and_each_keeps_its_own_terms() {
 }
 
 #[tokio::test]
+async fn a_gate_that_is_held_stalls_no_other_queue() {
+    let server = Server::with_config("[database]\ncheckout_timeout = '10m'\n[queues.gated]\nconcurrency = 5").await;
+    let queues = Vec::from_iter((0..8).map(|n| format!("q{n}")));
+    for queue in queues.iter().map(String::as_str).chain(["gated"]) {
+        server.fill(queue, 1).await;
+    }
+    server.db().run("insert into workmesh.gates (queue) values ('gated')").await;
+    let holder = server.db().session().await;
+    holder.run("begin; select from workmesh.gates for update").await;
+    let (gated, ()) = tokio::join!(server.take("gated", 1), async {
+        let others =
+            within_patience("the others are served", join_all(queues.iter().map(|queue| server.take(queue, 1))));
+        assert_eq!(others.await.concat().len(), 8);
+        holder.run("rollback").await;
+    });
+    assert_eq!(gated.len(), 1);
+}
+
+#[tokio::test]
+async fn a_lost_refill_is_undone_after_its_shortest_lease_has_been_looked_at() {
+    let server = Server::start().await;
+    server.fill("a", 1).await;
+    server.fill("b", 1).await;
+    let refill =
+        "select from workmesh.refill(0, 60, '{a,b}', '{1,1}', '{1,1}', '{0,0}', '{f,f}', '{f,f}', '{1,2}', '{0,0}',
+        '{0,0}', '{0,0}', '{7,8}', '{w,w}', '{0.1,3600}', '{}', '{}', '{}', '{}', '{}')";
+    server.db().run(refill).await;
+    server.job_in(1, "ready").await;
+    server.db().run("select workmesh.undo_refill('{7,8}')").await;
+    assert_eq!(server.claim_one("b").await["attempt"], 1);
+}
+
+#[tokio::test]
+async fn jobs_leased_beside_a_batch_that_is_held_up_still_come_with_their_lease() {
+    let server = Server::with_config("[database]\ncheckout_timeout = '80s'").await;
+    server.fill("q", 42).await;
+    let complete = Vec::from_iter(server.take("q", 40).await.iter().map(|job| json!({"lease": job["lease"]})));
+    let locker = server.db().session().await;
+    locker.run("begin; select from workmesh.jobs where id = 1 for update").await;
+    let (jobs, released_at) = tokio::join!(server.claim("q", json!({"lease_for": 1, "complete": complete})), async {
+        let is_over = "select coalesce(lease_until < now(), attempt > 0) from workmesh.jobs where id = 41";
+        eventually("the early lease is over", async || server.db().value::<bool>(is_over).await).await;
+        let now = jiff::Timestamp::now();
+        locker.run("rollback").await;
+        now
+    });
+    assert!(time(&jobs[0]["lease_expires_at"]) > released_at, "{jobs:?}");
+}
+
+#[tokio::test]
 async fn a_stalled_refill_gives_every_claim_a_bounded_reply_and_costs_no_attempt() {
     let server = Server::with_config("[database]\ncheckout_timeout = '3s'").await;
     server.fill("q", 8).await;

@@ -67,7 +67,13 @@ impl Mesh {
         let overlaps = is_usual && settlements.len() > MOST_RIDING_RESULTS && self.queues().flows_freely(queue);
         let (early, began) = (overlaps.then(|| self.ask(&want, None).ok()).flatten(), Instant::now());
         let refused = self.write_all(settlements, with_successors, beats).await?;
+        let writing = began.elapsed();
         let claimed = match OptionFuture::from(early).await.transpose()? {
+            Some(jobs) if jobs.iter().any(|job| writing > job.lease_for.0 / 3) => {
+                // The writes were held up, and have used up too much of these leases.
+                self.give_back(jobs.into_iter());
+                self.take_for_worker(&want).await?
+            }
             // Without a wait, it may have missed the jobs that these writes made ready.
             Some(jobs) if !jobs.is_empty() || wait != Span::ZERO => self.with_ballots(jobs, &want, began).await?,
             _ if max == 0 => Claimed::default(),

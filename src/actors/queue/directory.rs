@@ -28,8 +28,15 @@ pub(super) struct Gauges {
     pub hungry: AtomicBool,
     /// Its last refill met no limit on how many jobs run.
     pub flows_freely: AtomicBool,
-    /// A search from the start is too slow for a claim to wait for. The surveyor sets this.
-    pub cluttered: AtomicBool,
+    /// How many surveys in a row have been slow. The surveyor sets this.
+    slow_surveys: AtomicUsize,
+}
+
+impl Gauges {
+    /// Whether a search from the start is too slow for a claim to wait for. One slow survey may be a hiccup.
+    pub fn is_cluttered(&self) -> bool {
+        self.slow_surveys.load(Relaxed) >= 2
+    }
 }
 
 #[derive(Clone)]
@@ -65,10 +72,6 @@ impl Directory {
 
     pub fn active(&self) -> Vec<QueueName> {
         self.those(|_| true)
-    }
-
-    pub fn any_cluttered(&self) -> bool {
-        self.actors.read().values().any(|address| address.gauges.cluttered.load(Relaxed))
     }
 
     pub fn hungry(&self) -> Vec<QueueName> {
@@ -136,7 +139,8 @@ impl Directory {
         for queue in queues {
             let survey = surveys.next_if(|survey| survey.queue == *queue);
             let Some(Address { mailbox, gauges }) = actors.get(queue) else { continue };
-            gauges.cluttered.store(survey.is_some_and(|survey| survey.is_slow), Relaxed);
+            let is_slow = survey.is_some_and(|survey| survey.is_slow);
+            gauges.slow_surveys.store(if is_slow { gauges.slow_surveys.load(Relaxed) + 1 } else { 0 }, Relaxed);
             let Some(Survey { firsts, has_groups, .. }) = survey else { continue };
             let news = firsts.iter().map(|&(priority, id)| Wake::Ready { priority, id });
             news.chain(has_groups.then_some(Wake::Rewind)).for_each(|news| _ = mailbox.tell(news));

@@ -110,21 +110,24 @@ impl Queue {
         let (riders, new, done) = Riders::board(offer, mem::take(&mut self.results));
         let trip =
             Trip { has_due, hold: self.settings.as_ref().map(QueueSettings::hold).unwrap_or_default(), cursor, began };
+        // Where notices arrive, the cursor can be trusted, if it has to be.
+        let is_cluttered = self.address.gauges.is_cluttered();
+        let thorough = has_due && !(is_cluttered && self.mesh.node().is_listening());
         let request = Refill {
             queue: self.name.clone(),
             demand,
             wanted,
             hold: trip.hold,
             stretches: trip.cursor.stretches(),
-            thorough: has_due && !self.address.gauges.cluttered.load(Relaxed),
+            thorough,
             in_runs: self.demand.is_serving_runs(),
             new,
             done,
         };
         (self.search.is_in_flight, self.search.may_find) = (true, false);
 
-        // One that is large, or may wait at a gate, would hold up the other queues' refills.
-        let goes_alone = self.search.is_gated || wanted.max(request.done.len()) > MOST_TO_SHARE;
+        // One that is large, or may be slow or wait at a gate, would hold up the other queues' refills.
+        let goes_alone = self.search.is_gated || is_cluttered || wanted.max(request.done.len()) > MOST_TO_SHARE;
         let mesh = self.mesh.clone();
         let answer = async move { mesh.refill(request, goes_alone).await };
         ctx.spawn(answer.into_actor(self).map(|answer, queue, ctx| {
