@@ -28,7 +28,7 @@ pub trait Write: Clone + Unpin + Send + Sync + 'static {
 
     /// A batch is closed at this weight.
     const FULL_BATCH: usize = 5_000;
-    /// Once a batch has been out this long, the database is far away or that batch is held up, and the next follows it.
+    /// Once a batch has been out this long, the next no longer waits for it.
     const FOLLOW_AFTER: Duration = Duration::MAX;
 
     fn bytes(item: &Self::Item) -> usize;

@@ -10,17 +10,12 @@ use crate::api::{Code, Enqueued, Heartbeat, Renewed};
 use crate::model::{Json, Lease, Outcome, Refusal, Settlement};
 use crate::store::{Arrival, Position, Refill, Refilled, Result, Store};
 
-/// About the longest that a light batch takes on a database close by.
-const NEARBY_COMMIT: Duration = Duration::from_millis(1);
-
 #[derive(Clone)]
 pub struct Enqueue(pub Mesh);
 
 impl Write for Enqueue {
     type Item = Arrival;
     type Answer = Enqueued;
-
-    const FOLLOW_AFTER: Duration = NEARBY_COMMIT;
 
     fn bytes(arrival: &Arrival) -> usize {
         arrival.bytes()
@@ -44,8 +39,6 @@ impl Write for Settle {
     type Item = Settlement;
     /// Whether it was accepted.
     type Answer = bool;
-
-    const FOLLOW_AFTER: Duration = NEARBY_COMMIT;
 
     fn bytes(settlement: &Settlement) -> usize {
         match &settlement.outcome {
@@ -109,7 +102,8 @@ impl Write for Refills {
 
     /// Each queue gets at least one job, of up to a megabyte.
     const FULL_BATCH: usize = 128;
-    const FOLLOW_AFTER: Duration = NEARBY_COMMIT;
+    /// A slow search in one queue must not stop the others.
+    const FOLLOW_AFTER: Duration = Duration::from_millis(5);
 
     fn bytes(refill: &Refill) -> usize {
         refill.new.iter().map(Enqueue::bytes).chain(refill.done.iter().map(Settle::bytes)).sum()
