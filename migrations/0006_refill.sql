@@ -233,7 +233,8 @@ begin
                 insert into workmesh.tickets
                 select least(lease_until, v_now + '1 hour'), p_fences[1], array_agg(id) from leased group by lease_until
             ), moved as (
-                insert into workmesh.moves select p_queues[n], 'ready', 'running', count(*), sum(waited) from leased group by n
+                insert into workmesh.moves
+                select p_queues[n], 'ready', 'running', count(*), sum(waited) from leased group by n
             )
             select slot - 1, id, priority, attempt, payload, checkpoint, lease_until, lease_for, timeout,
                 "group"::text collate "default", attributes::text,

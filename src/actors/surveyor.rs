@@ -44,7 +44,8 @@ impl Upkeep for Surveyor {
             return Ok(0);
         }
         // A database that has gone silent must be given up on soon, unless a slow answer is to be expected.
-        let store = self.mesh.store().more_patient(MOST_PATIENCE.min(self.round_took * 2));
+        let took_before = self.round_took;
+        let store = self.mesh.store().more_patient(MOST_PATIENCE.min(took_before * 2));
         let (surveys, took) = (store.survey(&names).await, began.elapsed());
         if is_round {
             self.round_took = took;
@@ -52,9 +53,9 @@ impl Upkeep for Surveyor {
         let surveys = surveys?;
         queues.surveyed(&names, &surveys);
 
-        // A slow survey keeps to a share of the time.
+        // Surveys that stay slow keep to a share of the time. A single one may only have met an outage.
         if is_round {
-            self.round_at = Instant::now() + (took * 100).clamp(ROUND, 5 * ROUND).max(took * 20);
+            self.round_at = Instant::now() + (took * 100).clamp(ROUND, 5 * ROUND).max(took.min(took_before) * 20);
         }
         tokio::time::sleep(ROUND.min(took * 5)).await;
         Ok(surveys.len() as u64)
